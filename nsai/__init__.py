@@ -1,0 +1,3 @@
+"""Neuro-symbolic training on PyTorch Lightning."""
+
+__version__ = "0.1.0"

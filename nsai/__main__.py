@@ -1,0 +1,3 @@
+from nsai.cli import main
+
+main()

@@ -1,0 +1,23 @@
+"""Abductive learning in plain torch: knowledge bases, their compilation, and batched inference."""
+
+from nsai.abduction.composition import AllOf, FirstOf
+from nsai.abduction.examples import Batch, Examples
+from nsai.abduction.inference import Abduction
+from nsai.abduction.knowledge import Emit, KnowledgeBase, StepwiseKnowledgeBase
+from nsai.abduction.outputs import Evaluation, TrainingOutput
+from nsai.abduction.reasoner import Reasoner, SearchLimits
+
+__all__ = [
+    "Abduction",
+    "AllOf",
+    "Batch",
+    "Emit",
+    "Evaluation",
+    "Examples",
+    "FirstOf",
+    "KnowledgeBase",
+    "Reasoner",
+    "SearchLimits",
+    "StepwiseKnowledgeBase",
+    "TrainingOutput",
+]

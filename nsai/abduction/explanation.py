@@ -1,0 +1,84 @@
+"""Predictions in the user's own names, each with what the knowledge changed."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, TypedDict
+
+from torch import Tensor
+
+from nsai.abduction.evaluation import raw_reading
+from nsai.abduction.examples import Batch
+from nsai.abduction.knowledge import Result, Symbol
+from nsai.abduction.reasoner import Reasoner
+from nsai.abduction.teacher import obeying
+
+Change = TypedDict("Change", {"slot": int, "from": Symbol, "to": Symbol})
+
+
+class Explanation(TypedDict):
+    raw_reading: list[Symbol]  # the network's own
+    raw_confidences: list[float]
+    reading: list[Symbol] | None  # the most probable that the knowledge allows, given any stated result
+    changed: list[Change]  # slots count from 1
+    agreement: float  # the probability that the network gives to readings which the knowledge allows
+
+
+class Prediction(TypedDict):
+    id: str | int
+    prediction: Any
+    confidence: float
+    explanation: Explanation
+
+
+def explain(reasoner: Reasoner, batch: Batch, log_probs: Tensor, checks_only: bool) -> Iterator[Prediction]:
+    """One prediction an example.
+
+    Args:
+        reasoner: Holds the knowledge.
+        batch: The examples. A stated result shapes the explanation, and never a predicted result.
+        log_probs: ``[batch, slots, symbols]``.
+        checks_only: Whether the knowledge only says what is valid. The prediction is then the reading.
+    """
+    weights = obeying(batch.labels, log_probs)
+    allowed, log_best = _best_readings(reasoner, weights, batch.results, batch.lengths)
+    log_agreement = reasoner.abduce(weights, batch.results, batch.lengths).log_weight
+    if checks_only:
+        answers: list[Any] = [reading and _named(reasoner, reading) for reading in allowed]
+        confidences = (log_best - log_agreement).exp().nan_to_num(0)
+    else:
+        unaided = allowed
+        if any(result is not None for result in batch.results):
+            unaided, _ = _best_readings(reasoner, weights, [None] * len(allowed), batch.lengths)
+        answers = [reading and reasoner.deduce(reading) for reading in unaided]
+        given_labels = log_probs.new_zeros(()).where(weights.isfinite() & (batch.labels >= 0)[..., None], weights)
+        confidences = reasoner.abduce(given_labels, answers, batch.lengths).log_weight.exp()
+
+    raws, sureness = raw_reading(batch, log_probs).tolist(), log_probs.amax(-1).exp().tolist()
+    agreements, confident = log_agreement.exp().clamp_max(1).tolist(), confidences.clamp_max(1).tolist()
+    for row, (length, reading) in enumerate(zip(batch.lengths, allowed, strict=True)):
+        raw = _named(reasoner, raws[row][: length or 1])
+        corrected = (reading and _named(reasoner, reading)) if length else raw
+        pairs = enumerate(zip(raw, corrected or raw, strict=True), start=1)
+        yield Prediction(
+            id=batch.names[row],
+            prediction=answers[row] if length else raw[0],
+            confidence=round(confident[row] if length else sureness[row][0], 6),
+            explanation=Explanation(
+                raw_reading=raw,
+                raw_confidences=[round(value, 6) for value in sureness[row][: len(raw)]],
+                reading=corrected,
+                changed=[{"slot": slot, "from": old, "to": new} for slot, (old, new) in pairs if old != new],
+                agreement=round(agreements[row], 6) if length else 1.0,
+            ),
+        )
+
+
+def _best_readings(
+    reasoner: Reasoner, weights: Tensor, results: Sequence[Result | None], lengths: Sequence[int]
+) -> tuple[list[list[int] | None], Tensor]:
+    best = reasoner.abduce(weights, results, lengths, hard=True)
+    rows = zip(best.posterior.argmax(-1).tolist(), lengths, best.explained.tolist(), strict=True)
+    return [reading[:length] if explained else None for reading, length, explained in rows], best.log_weight
+
+
+def _named(reasoner: Reasoner, reading: Sequence[int]) -> list[Symbol]:
+    return [reasoner.symbols[index] for index in reading]

@@ -1,0 +1,154 @@
+"""Abduction for a whole batch, from knowledge of either form."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from nsai.abduction.calls import call, slot_alphabets, symbol_indices
+from nsai.abduction.enumeration import Enumeration
+from nsai.abduction.graph import NO_READING, Graph
+from nsai.abduction.inference import Abduction, infer
+from nsai.abduction.knowledge import KnowledgeBase, Result, Symbol
+from nsai.abduction.results import matches, plain
+from nsai.abduction.search import Search
+from nsai.abduction.unrolling import Unrolling
+from nsai.errors import require
+
+log = logging.getLogger(__name__)
+
+_KEPT_EDGES = 50_000_000  # a gigabyte of graphs
+
+
+@dataclass(frozen=True)
+class SearchLimits:
+    """When a plain function is searched instead of enumerated, and how widely.
+
+    Args:
+        max_readings: The most readings of one length to enumerate.
+        top_k: Past that, how many of each slot's most probable symbols to try.
+        budget: Past that, the most readings to try for an example.
+    """
+
+    max_readings: int = 2_000_000
+    top_k: int = 4
+    budget: int = 1024
+
+    def __post_init__(self) -> None:
+        require(min(self.top_k, self.budget) >= 1, f"top_k and budget must be at least 1 in {self}.")
+
+
+class Reasoner:
+    """Compiles knowledge when a length or a result is first met, and abduces with it.
+
+    What is compiled lives in this object alone. No fingerprint can tell that arbitrary Python has
+    changed, so nothing is kept on disk; after changing the knowledge, make a new reasoner.
+    """
+
+    def __init__(self, knowledge: KnowledgeBase, limits: SearchLimits | None = None) -> None:
+        self.knowledge = knowledge
+        self._indices = symbol_indices(knowledge)
+        self.symbols = list(self._indices)
+        limits = limits or SearchLimits()
+        self._attempts = [_Compiled(attempt, self._indices, limits) for attempt in knowledge.attempts()]
+        self._alphabets: dict[int, list[frozenset[int]]] = {}
+
+    def abduce(
+        self,
+        log_weights: Tensor,
+        results: Sequence[Result | None],
+        lengths: Sequence[int] | None = None,
+        hard: bool = False,
+    ) -> Abduction:
+        """Find what each example's symbols can be, given its result.
+
+        Args:
+            log_weights: ``[batch, slots, symbols]``, usually log-probabilities. ``-inf`` rules a symbol out.
+            results: One an example. ``None`` admits every possible reading.
+            lengths: How many slots each example uses; by default all.
+            hard: Whether to give the most probable consistent reading in place of the marginals.
+        """
+        shape = (len(results), *log_weights.shape[1:2], len(self.symbols))
+        if log_weights.shape != shape:
+            raise ValueError(f"log_weights must be [batch, slots, symbols] = {shape}, not {log_weights.shape}.")
+        log_weights = log_weights.to(torch.promote_types(log_weights.dtype, torch.float32))
+        lengths = [log_weights.shape[1]] * len(results) if lengths is None else lengths
+        strictest, *laxer = self._attempts
+        found = infer(strictest.graphs(log_weights, results, lengths), log_weights, hard)
+        for attempt in laxer:
+            explained = found.explained
+            open_lengths = [0 if done else n for n, done in zip(lengths, explained.tolist(), strict=True)]
+            retry = infer(attempt.graphs(log_weights, results, open_lengths), log_weights, hard)
+            found = Abduction(found.posterior + retry.posterior, found.log_weight.maximum(retry.log_weight))
+        return found
+
+    def alphabets(self, length: int) -> list[frozenset[int]]:
+        """For each slot, the indices of the symbols that can stand there."""
+        if length not in self._alphabets:
+            self._alphabets[length] = list(map(frozenset, slot_alphabets(self.knowledge, self._indices, length)))
+        return self._alphabets[length]
+
+    def deduce(self, reading: Sequence[int]) -> Result | None:
+        """The result of a reading given as symbol indices, or ``None`` if it is impossible."""
+        if not all(map(frozenset.__contains__, self.alphabets(len(reading)), reading)):
+            return None
+        return plain(call(self.knowledge.deduce, [self.symbols[index] for index in reading]))
+
+    def explains(self, reading: Sequence[int], result: Result | None) -> bool:
+        return matches(self.deduce(reading), plain(result), self.knowledge.tolerance)
+
+    def some_result(self, length: int) -> Result | None:
+        """The result of some possible reading, which shows what kind of results the knowledge has."""
+        weights = torch.rand(1, length, len(self.symbols), generator=torch.Generator().manual_seed(0))
+        best = self.abduce(weights, [None], hard=True)
+        return self.deduce(best.posterior[0].argmax(-1).tolist()) if best.explained else None
+
+
+class _Compiled:
+    """The graphs of one attempt."""
+
+    def __init__(self, knowledge: KnowledgeBase, indices: dict[Symbol, int], limits: SearchLimits) -> None:
+        self._knowledge, self._indices, self._limits = knowledge, indices, limits
+        self._forms: dict[int, Enumeration | Unrolling | Search] = {}
+        self._graphs: dict[tuple[int, Result, type], Graph] = {}
+        self._edges = 0
+
+    def graphs(self, log_weights: Tensor, results: Sequence[Result], lengths: Sequence[int]) -> list[Graph]:
+        return [
+            self._graph(length, plain(result), log_weights, row) if length else NO_READING
+            for row, (length, result) in enumerate(zip(lengths, results, strict=True))
+        ]
+
+    def _graph(self, length: int, result: Result | None, log_weights: Tensor, row: int) -> Graph:
+        key = (length, result, type(result))  # 3 is exact, and 3.0 is not
+        if (graph := self._graphs.get(key)) is not None:
+            return graph
+        if length not in self._forms:
+            self._forms[length] = self._compile(length)
+        form = self._forms[length]
+        if isinstance(form, Search):
+            return form.graph(result, log_weights[row])
+        graph = form.graph(result)
+        if self._edges < _KEPT_EDGES:
+            self._edges += graph.edges.shape[1]
+            self._graphs[key] = graph
+        return graph
+
+    def _compile(self, length: int) -> Enumeration | Unrolling | Search:
+        knowledge, limits, symbols = self._knowledge, self._limits, list(self._indices)
+        alphabets = slot_alphabets(knowledge, self._indices, length)
+        if stepwise := knowledge.as_stepwise(length):
+            return Unrolling(stepwise, symbols, alphabets)
+        readings = math.prod(map(len, alphabets))
+        if readings <= limits.max_readings:
+            return Enumeration(knowledge, symbols, alphabets)
+        log.warning(
+            f"{type(knowledge).__name__} has about 10^{math.log10(readings):.0f} readings of length {length}, "
+            f"too many to enumerate (the limit is {limits.max_readings:,}). Abduction is now approximate: it "
+            f"tries the top {limits.top_k} symbols of each slot, at most {limits.budget:,} readings an "
+            "example. A StepwiseKnowledgeBase is exact at any length."
+        )
+        return Search(knowledge, symbols, alphabets, limits.top_k, limits.budget)

@@ -1,0 +1,133 @@
+"""What abduction is doing, in TensorBoard."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from nsai.abduction import Batch, Evaluation
+from nsai.abduction.examples import ABSENT
+from nsai.callbacks.board import Inspector, add_figure, new_figure
+from nsai.callbacks.protocols import Abducer, example_source
+from nsai.networks.standardize import as_float
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CORRECTIONS = 8
+_SLOTS_SHOWN = 16
+_SYMBOLS_NAMED = 40
+
+
+class _Correction(NamedTuple):
+    inputs: dict[int, Tensor]  # by slot
+    raw: list[int]
+    corrected: list[int]
+    title: str
+
+
+class AbductionInspector(Inspector):
+    """Logs how many pseudo-labels flip from epoch to epoch, and draws corrected examples and a confusion matrix."""
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        shape = example_source(trainer).examples("train").slots.shape
+        self._earlier = torch.full(shape, ABSENT, device=pl_module.device)
+        self._latest = self._earlier.clone()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        guessed = batch.seen & (batch.labels == ABSENT)
+        self._latest[batch.ids] = outputs["targets"].argmax(-1).where(guessed, ABSENT)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        latest = trainer.strategy.reduce(self._latest, reduce_op="max")
+        compared = (latest != ABSENT) & (self._earlier != ABSENT)
+        if compared.any():
+            flips = (latest != self._earlier)[compared].float().mean()
+            pl_module.log("train/flip_rate", flips, sync_dist=True, reduce_fx="max")
+        self._earlier, self._latest = latest, torch.full_like(latest, ABSENT)
+
+    def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._names = list(map(str, cast(Abducer, pl_module).reasoner.symbols))
+        self._confusion = torch.zeros(len(self._names) ** 2, dtype=torch.long, device=pl_module.device)
+        self._corrections: list[_Correction] = []
+
+    def on_validation_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: Any, **__: Any
+    ) -> None:
+        evaluation: Evaluation = outputs
+        truth = batch.truth.where(batch.truth != ABSENT, evaluation["corrected"])
+        pairs = (truth * len(self._names) + evaluation["raw"]).take(batch.cells)
+        self._confusion = self._confusion + pairs.bincount(minlength=len(self._confusion))
+        changed = (evaluation["raw"] != evaluation["corrected"]).any(dim=1).nonzero().view(-1)
+        for row in changed[: _CORRECTIONS - len(self._corrections)].tolist():
+            self._corrections.append(_correction(batch, evaluation, row))
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        confusion = trainer.strategy.reduce(self._confusion, reduce_op="sum").view(len(self._names), -1).cpu()
+        if board := self.board_if_due(trainer):
+            add_figure(board, "abduction/confusion", _confusion_figure(confusion, self._names), trainer.global_step)
+            if self._corrections:
+                figure = _corrections_figure(self._corrections, self._names)
+                add_figure(board, "abduction/corrections", figure, trainer.global_step)
+
+
+def _correction(batch: Batch, evaluation: Evaluation, row: int) -> _Correction:
+    length, width = batch.lengths[row], batch.seen.shape[1]
+    raw, corrected = evaluation["raw"][row, :length], evaluation["corrected"][row, :length]
+    first = max(min(int((raw != corrected).nonzero()[0]) - _SLOTS_SHOWN // 2, length - _SLOTS_SHOWN), 0)
+    mine = batch.cells // width == row
+    inputs = dict(zip((batch.cells[mine] % width - first).tolist(), as_float(batch.inputs[mine]).cpu(), strict=True))
+    result = batch.results[row]
+    stated = "" if result is None else f"\n= {result:.6g}" if isinstance(result, float) else f"\n= {result!s:.14}"
+    window = slice(first, first + _SLOTS_SHOWN)
+    return _Correction(inputs, raw[window].tolist(), corrected[window].tolist(), f"{batch.names[row]!s:.16}{stated}")
+
+
+def _corrections_figure(corrections: Sequence[_Correction], names: Sequence[str]) -> "Figure":
+    slots = max(len(correction.raw) for correction in corrections)
+    figure = new_figure(1.6 + 0.8 * slots, 0.9 * len(corrections))
+    axes = figure.add_subplot(xlim=(-2, slots), ylim=(1.3 * len(corrections), 0))
+    axes.set_axis_off()
+    for row, (inputs, raw, corrected, title) in enumerate(corrections):
+        top = 1.3 * row
+        axes.text(-0.15, top + 0.45, title, ha="right", va="center", fontsize=8, parse_math=False)
+        for slot, (old, new) in enumerate(zip(raw, corrected, strict=True)):
+            if slot in inputs:
+                axes.imshow(_picture(inputs[slot]), cmap="gray", extent=(slot, slot + 0.9, top + 0.9, top))
+            text, colour = (names[old], "black") if old == new else (f"{names[old]}→{names[new]}", "crimson")
+            axes.text(slot + 0.45, top + 0.95, text, ha="center", va="top", color=colour, parse_math=False)
+    return figure
+
+
+def _picture(item: Tensor) -> Tensor:
+    """An image as matplotlib takes it, or a row of features as a strip."""
+    if item.ndim != 3:
+        return item.reshape(1, -1)
+    return item.permute(1, 2, 0).clamp(0, 1) if len(item) == 3 else item[0]
+
+
+def _confusion_figure(confusion: Tensor, names: Sequence[str]) -> "Figure":
+    side = 2.5 + 0.3 * min(len(names), _SYMBOLS_NAMED)
+    figure = new_figure(side, side)
+    axes = figure.add_subplot(xlabel="raw reading", ylabel="true symbol, or else the corrected reading")
+    shares = confusion / confusion.sum(dim=1, keepdim=True).clamp_min(1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    if len(names) <= _SYMBOLS_NAMED:
+        axes.set_xticks(range(len(names)), names, parse_math=False, rotation=90 * (max(map(len, names)) > 2))
+        axes.set_yticks(range(len(names)), names, parse_math=False)
+        for true, read in confusion.nonzero().tolist():
+            colour = "white" if shares[true, read] > 0.5 else "black"
+            axes.text(
+                read,
+                true,
+                str(int(confusion[true, read])),
+                ha="center",
+                va="center",
+                color=colour,
+                fontsize=7,
+            )
+    return figure

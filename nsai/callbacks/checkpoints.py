@@ -1,0 +1,82 @@
+"""``last.ckpt`` and ``best.ckpt``."""
+
+import math
+import shutil
+from pathlib import Path
+from typing import Any, cast
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins import TorchCheckpointIO
+
+from nsai.callbacks.protocols import Monitored
+from nsai.io.atomic import replacing
+from nsai.io.checkpoints import KEY, read_checkpoint, write_checkpoint
+
+
+class SafeCheckpointIO(TorchCheckpointIO):
+    """Lightning's own save moves across file systems, which is not atomic, and it trusts a URL's pickle."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
+        write_checkpoint(checkpoint, Path(path))
+
+    def load_checkpoint(
+        self, path: str | Path, map_location: Any = None, weights_only: bool | None = None
+    ) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+
+class RunCheckpoints(Checkpoint):
+    """Saves ``last.ckpt`` after each epoch, and copies it to ``best.ckpt`` when the model's monitor is highest.
+
+    Args:
+        folder: Where the two go.
+        config: The run's settings, which make a checkpoint enough by itself.
+    """
+
+    def __init__(self, folder: Path, config: dict[str, Any] | None = None) -> None:
+        self.folder, self._config = Path(folder), config
+        self.best_scores: dict[str, float] = {}
+        self._scores: dict[str, float] = {}
+
+    @property
+    def best_model_path(self) -> str:
+        return str(self.folder / "best.ckpt")
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """A resumed run starts with the best checkpoint of the run that it continues."""
+        if trainer.ckpt_path and self.best_scores and trainer.is_global_zero:
+            earlier = Path(trainer.ckpt_path).with_name("best.ckpt")
+            if earlier.is_file() and read_checkpoint(earlier)["callbacks"].get(self.state_key) == self.state_dict():
+                self._keep_as_best(earlier)
+            else:
+                self.best_scores = {}
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.sanity_checking:
+            logged = trainer.callback_metrics.items()
+            self._scores = {name: float(score) for name, score in logged if name.startswith("val/")}
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        monitor = cast(Monitored, pl_module).monitor
+        # Until there is a score, the newest is the best.
+        improved = not self.best_scores or self._scores.get(monitor, -math.inf) > self.best_scores[monitor]
+        if improved:
+            self.best_scores = self._scores
+        self._scores = {}
+        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        if improved and trainer.is_global_zero:
+            self._keep_as_best(self.folder / "last.ckpt")
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint.setdefault(KEY, {})["config"] = self._config
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_scores": self.best_scores}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_scores = state_dict["best_scores"]
+
+    def _keep_as_best(self, path: Path) -> None:
+        with path.open("rb") as source, replacing(Path(self.best_model_path)) as best:
+            shutil.copyfileobj(source, best)

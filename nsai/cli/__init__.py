@@ -1,0 +1,57 @@
+"""The ``nsai`` command. Light commands are answered before torch is imported."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from nsai import __version__
+from nsai.errors import UserError, suggestion
+
+COMMANDS = {
+    "fit": "train a model; start with: nsai fit --config abduction/digits_sum",
+    "validate": "score a checkpoint on the validation data",
+    "test": "score a checkpoint on the test data",
+    "predict": "write predictions with explanations as JSON Lines",
+    "configs": "list the shipped configs, or print one",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A user's mistake ends it with a message and exit status 1."""
+    sys.set_int_max_str_digits(0)  # results are exact at any length
+    try:
+        _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if (mistake := _mistake_behind(error)) is None:
+            raise
+        print(f"nsai: {mistake}", file=sys.stderr)
+        raise SystemExit(1) from None
+
+
+def _dispatch(command: str = "--help", *arguments: str) -> None:
+    if command in {"-h", "--help"}:
+        listing = "\n".join(f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items())
+        print(f"usage: nsai COMMAND [options]\n\n{listing}\n\n`nsai COMMAND --help` lists a command's options.")
+    elif command == "--version":
+        print(f"nsai {__version__}")
+    elif command == "configs":
+        from nsai.cli.configs import run
+
+        run(arguments)
+    elif command in COMMANDS:
+        from nsai.cli.training import TrainingCLI
+
+        TrainingCLI(command, arguments)
+    else:
+        raise UserError(f"There is no command {command!r}.{suggestion(command, COMMANDS)} See `nsai --help`.")
+
+
+def _mistake_behind(error: BaseException | None) -> str | None:
+    """The message of a user's mistake, which jsonargparse may have wrapped in errors of its own."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    while error is not None and not isinstance(error, UserError):
+        error = error.__cause__
+    return None if error is None else str(error)

@@ -1,0 +1,103 @@
+"""A command's settings in their order of precedence: checkpoint < configs < flags."""
+
+import argparse
+import json
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from nsai.cli.configs import find_config, shipped
+from nsai.cli.runs import run_folder_of
+from nsai.errors import UserError, require
+from nsai.io.checkpoints import KEY, foreign_classes, read_checkpoint
+from nsai.io.text import read_text
+
+_DOTTED_NAME = re.compile(r"(?<![\w.])(?!jsonargparse\.)[^\W\d]\w*(?:\.[^\W\d]\w*)+")
+# Where and on what a run took place is not part of the model.
+_LOCAL = {
+    "accelerator",
+    "devices",
+    "strategy",
+    "num_nodes",
+    "default_root_dir",
+    "logger",
+    "plugins",
+    "profiler",
+}
+
+
+class Layers:
+    """Sorts a command's arguments, and lets Python find the user's own modules.
+
+    Attributes:
+        name: What to call the run.
+        checkpoint: The ``--ckpt_path``, if any.
+        import_folders: Where the user's modules may lie: beside their configs, and in the working folder.
+        asked_for: The dotted names in the user's own configs and flags. A checkpoint may import no others.
+    """
+
+    def __init__(self, command: str, arguments: Sequence[str]) -> None:
+        parser = argparse.ArgumentParser(f"nsai {command}", add_help=False, allow_abbrev=False)
+        parser.add_argument("-c", "--config", action="append", default=[])
+        parser.add_argument("--ckpt_path")
+        parser.add_argument("--import_from", action="append", default=[])
+        named, self._flags = parser.parse_known_args(arguments)
+        self._command = command
+        self._configs = [find_config(name) for name in named.config]
+        texts = [read_text(path) for path in self._configs]
+        contents = [_settings(path, text) for path, text in zip(self._configs, texts, strict=True)]
+
+        folders = [Path(folder) for folder in named.import_from]
+        for path, settings in zip(self._configs, contents, strict=True):
+            if path not in shipped().values():
+                folders += [path.parent / folder for folder in [*settings.get("import_from", []), "."]]
+        self.import_folders = list(dict.fromkeys(str(folder.resolve()) for folder in [*folders, Path()]))
+        sys.path += [folder for folder in self.import_folders if folder not in sys.path]
+        self.asked_for = set(_DOTTED_NAME.findall(" ".join([*texts, *self._flags])))
+
+        in_configs = [settings["ckpt_path"] for settings in contents if settings.get("ckpt_path")]
+        self.checkpoint: str | None = named.ckpt_path or next(reversed(in_configs), None)
+        self._stored = self._stored_config(self.checkpoint) if self.checkpoint else None
+        names = [path.stem for path in self._configs if path.stem != "config"]
+        self.name = next(iter(names), (self._stored or {}).get("name", "run"))
+
+    def arguments(self) -> list[str]:
+        layers = [json.dumps(self._reusable(self._stored))] if self._stored else []
+        layers += map(str, self._configs)
+        checkpoint = [f"--ckpt_path={self.checkpoint}"] if self.checkpoint else []
+        return [self._command, *(f"--config={layer}" for layer in layers), *checkpoint, *self._flags]
+
+    def _stored_config(self, checkpoint: str) -> dict[str, Any] | None:
+        config: dict[str, Any] | None = read_checkpoint(checkpoint)[KEY].get("config")
+        if unasked := sorted(foreign_classes(config and self._reusable(config)) - self.asked_for):
+            run_config = run_folder_of(checkpoint) / "config.yaml"
+            command = shlex.join(
+                ["nsai", self._command, "--config", str(run_config), "--ckpt_path", checkpoint, *self._flags]
+            )
+            raise UserError(
+                f"{checkpoint} names Python code outside nsai ({', '.join(unasked)}), which nsai imports only "
+                f"when a config of yours names it. If you trust the run, use its config:\n  {command}"
+            )
+        return config
+
+    def _reusable(self, config: dict[str, Any]) -> dict[str, Any]:
+        trainer = {key: value for key, value in config["trainer"].items() if key not in _LOCAL}
+        if self._command != "fit":  # a limit on the batches of that run must not cut this evaluation short
+            trainer = {"callbacks": trainer.get("callbacks")}
+        return {key: config[key] for key in ("seed_everything", "model", "data")} | {"trainer": trainer}
+
+
+def _settings(path: Path, text: str) -> dict[str, Any]:
+    try:
+        settings = yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f", line {mark.line + 1}" if mark else ""
+        raise UserError(f"{path}{place} is not valid YAML: {getattr(error, 'problem', error)}.") from None
+    require(isinstance(settings, dict), f"{path} must hold settings under `model:`, `data:` and `trainer:`.")
+    return dict(settings)

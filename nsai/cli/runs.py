@@ -1,0 +1,54 @@
+"""Run folders, and what a finished command leaves in them and says."""
+
+import itertools
+import json
+import shlex
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from nsai.io.atomic import replacing
+
+
+def new_run_folder(root: Path, name: str) -> Path:
+    """``root/name-N``, past the highest N there. Creating it is the claim, so two runs never share one."""
+    root.mkdir(parents=True, exist_ok=True)
+    taken = (path.name.removeprefix(f"{name}-") for path in root.iterdir())
+    for number in itertools.count(max((int(n) for n in taken if n.isdecimal()), default=0) + 1):
+        try:
+            (folder := root / f"{name}-{number}").mkdir()
+        except FileExistsError:
+            continue
+        break
+    return folder
+
+
+def run_folder_of(checkpoint: str) -> Path:
+    """For a checkpoint that was moved out of its run, the folder that it lies in; for a URL, the working one."""
+    folder = Path() if "://" in checkpoint else Path(checkpoint).parent
+    return folder.parent if folder.name == "checkpoints" else folder
+
+
+def write_test_metrics(folder: Path, scores: Mapping[str, float]) -> None:
+    path = folder / "test_metrics.json"
+    with replacing(path) as file:
+        file.write(json.dumps(dict(scores), indent=2).encode() + b"\n")
+    print(f"Scores are in {path}", file=sys.stderr)
+
+
+def closing_lines(folder: Path, scores: Mapping[str, float], headlines: Mapping[str, str], own_code: bool) -> str:
+    best = folder / "checkpoints" / "best.ckpt"
+    lines = [f"Run folder: {folder}"]
+    if said := [f"{scores[name]:.1%} {words}" for name, words in headlines.items() if name in scores]:
+        lines.insert(0, f"Validation accuracy: {', '.join(said)}")
+    if best.exists():
+        config = ["--config", str(folder / "config.yaml")] * own_code
+        model = shlex.join([*config, "--ckpt_path", str(best)])
+        board = shlex.quote(str(folder.parent))
+        lines += [
+            "Next:",
+            f"  nsai test {model}",
+            f"  nsai predict {model} --input PATH",
+            f"  tensorboard --logdir {board}",
+        ]
+    return "\n".join(["", *lines])

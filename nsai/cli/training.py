@@ -1,0 +1,145 @@
+"""``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar as AnyProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from nsai.callbacks import PredictionWriter, RunCheckpoints
+from nsai.callbacks.checkpoints import SafeCheckpointIO
+from nsai.cli.console import ProgressBar, set_up_console
+from nsai.cli.layers import Layers
+from nsai.cli.parser import Parser
+from nsai.cli.runs import closing_lines, new_run_folder, run_folder_of, write_test_metrics
+from nsai.datamodules import Data
+from nsai.errors import UserError, require
+from nsai.io.checkpoints import foreign_classes, only_trusted_imports
+from nsai.lit_models import Learner
+
+
+class TrainingCLI(LightningCLI):
+    model: Learner
+    datamodule: Data
+
+    def __init__(self, command: str, arguments: Sequence[str]) -> None:
+        set_up_console()
+        self._command = command
+        self._layers = Layers(command, arguments)
+        require(
+            len(self._layers.arguments()) > 1,
+            f"`nsai {command}` needs "
+            + ("--config; `nsai configs` lists some." if command == "fit" else "--ckpt_path."),
+        )
+        try:
+            super().__init__(
+                Learner,
+                Data,
+                args=self._layers.arguments(),
+                parser_class=Parser,
+                parser_kwargs={"prog": "nsai"},
+                subclass_mode_model=True,
+                subclass_mode_data=True,
+                seed_everything_default=0,
+                trainer_defaults={"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False},
+                save_config_callback=None,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+            )
+        except MisconfigurationException as error:
+            raise UserError(str(error)) from None
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        skipped = super().subcommands()[self._command] | {"weights_only", "return_predictions"}
+        return {self._command: skipped}  # each parser takes a tenth of a second to build
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument(
+            "--import_from", type=list[str], default=[], help="A further folder of your Python modules."
+        )
+        if self._command == "predict":
+            parser.add_argument("--input", type=Path, required=True, help="The file or folder to predict on.")
+            parser.add_argument("--output", type=Path | None, help="Where to write; by default, standard output.")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if self._layers.checkpoint is None:
+            super().parse_arguments(parser, args)
+            return
+        with only_trusted_imports(self._layers.asked_for):
+            super().parse_arguments(parser, args)
+
+    def _parse_ckpt_path(self) -> None:
+        """Lightning would let the checkpoint override the flags; `Layers` has put it beneath them."""
+
+    def before_instantiate_classes(self) -> None:
+        settings = self.config[self._command]
+        require(settings.get("data") is not None, "The config has no `data:` section. See `nsai configs`.")
+        self._settings = yaml.safe_load(self._parser(self._command).dump(settings, skip_unset=False))
+        self._settings.pop("ckpt_path", None)
+        self._settings["import_from"] = self._layers.import_folders if foreign_classes(self._settings) else []
+
+    def after_instantiate_classes(self) -> None:
+        require(
+            self._command == "fit" or self._layers.checkpoint is not None or not self.model.needs_training,
+            f"`nsai {self._command}` needs trained weights. Add --ckpt_path, as `nsai fit` prints it.",
+        )
+
+    def instantiate_trainer(self, **overrides: Any) -> Trainer:
+        given = self._get(self.config_init, "trainer")
+        callbacks: list[Callback] = _listed(given.callbacks)
+        if given.enable_progress_bar is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
+            callbacks.append(ProgressBar())
+        overrides |= {"callbacks": callbacks, "plugins": [*_listed(given.plugins), SafeCheckpointIO()]}
+        if self._command == "fit":
+            overrides |= self._start_run(given, callbacks)
+        else:
+            overrides |= {"logger": given.logger or False, "enable_checkpointing": False}
+        if self._command == "predict":
+            self.datamodule.predict_input = self.config.predict.input
+            output = self.config.predict.output
+            require(
+                output is None or output.resolve() != self.config.predict.input.resolve(),
+                "--output would overwrite --input.",
+            )
+            callbacks.append(PredictionWriter(output))
+        return super().instantiate_trainer(**overrides)
+
+    def _start_run(self, given: Any, callbacks: list[Callback]) -> dict[str, Any]:
+        root, name = Path(given.default_root_dir or "runs"), self._layers.name
+        # Only the first rank writes, so the others need no real folder.
+        writes = getattr(rank_zero_only, "rank", 0) == 0 and not given.fast_dev_run
+        self._folder = new_run_folder(root, name) if writes else root
+        if writes:
+            (self._folder / "config.yaml").write_text(yaml.safe_dump(self._settings, sort_keys=False), encoding="utf-8")
+        self._checkpoints = RunCheckpoints(self._folder / "checkpoints", self._settings | {"name": name})
+        if given.enable_checkpointing is not False and not given.fast_dev_run:
+            callbacks.append(self._checkpoints)
+        board = TensorBoardLogger(self._folder, name="", version="", default_hp_metric=False)
+        logger = given.logger is not False and [
+            board,
+            *_listed(None if given.logger is True else given.logger),
+        ]
+        return {"default_root_dir": self._folder, "logger": logger}
+
+    def after_fit(self) -> None:
+        if self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
+            scores = self._checkpoints.best_scores
+            print(closing_lines(self._folder, scores, self.model.headlines, bool(self._settings["import_from"])))
+
+    def test(self, **arguments: Any) -> None:
+        scores = self.trainer.test(**arguments)[0]
+        if self.trainer.is_global_zero and self._layers.checkpoint:
+            write_test_metrics(run_folder_of(self._layers.checkpoint), scores)
+
+    def predict(self, **arguments: Any) -> None:
+        self.trainer.predict(**arguments, return_predictions=False)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list) else [value]

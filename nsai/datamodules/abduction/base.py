@@ -1,0 +1,140 @@
+"""What the abduction DataModules share: batching, augmentation and the input of ``predict``."""
+
+import itertools
+from abc import abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from nsai.abduction import Batch, Examples, Reasoner
+from nsai.abduction.examples import ABSENT
+from nsai.datamodules.abduction.manifest import Manifest
+from nsai.datamodules.abduction.rows import Row, examples_of
+from nsai.datamodules.augmentation import Augmentation
+from nsai.datamodules.base import Data
+from nsai.datamodules.batching import Batches, InOrder
+from nsai.errors import UserError, require
+from nsai.io.archives import files_under
+from nsai.io.images import is_image
+from nsai.io.tables import TableFormat
+
+Split = Literal["train", "val", "test"]
+
+_TRAINING_INPUTS = 128
+_EVALUATION_INPUTS = 1024
+_PREDICTED_EXAMPLES = 128
+
+
+class AbductionData(Data):
+    """Examples as resident tensors, cut into whole batches.
+
+    Args:
+        batch_size: Examples a training step. By default, as many as hold about 128 inputs.
+        augmentation: Distortions of the training images.
+        rehearsal: How many labelled inputs, if there are any, join each training step.
+        table: Settles what a CSV file leaves ambiguous.
+    """
+
+    def __init__(
+        self,
+        batch_size: int | None = None,
+        augmentation: Augmentation = Augmentation(),
+        rehearsal: int = 16,
+        table: TableFormat = TableFormat(),
+    ) -> None:
+        super().__init__()
+        require(batch_size is None or batch_size > 0, f"batch_size must be at least 1, not {batch_size}.")
+        require(rehearsal >= 0, f"rehearsal must be at least 0, not {rehearsal}.")
+        self.batch_size, self.augmentation, self.rehearsal, self.table = (
+            batch_size,
+            augmentation,
+            rehearsal,
+            table,
+        )
+        self.features: list[str] | None = None  # the names of a feature row's columns, once a table gave them
+        self._splits: dict[Split, Examples] = {}
+
+    @abstractmethod
+    def load(self, split: Split) -> Examples:
+        """Read or make one split."""
+
+    def symbol_image(self, path: Path) -> Tensor:
+        """The input for a file that shows one symbol."""
+        raise UserError(f"{path} is an image, and {type(self).__name__} does not read image files.")
+
+    def picture_inputs(self, path: Path) -> list[Tensor]:
+        """The inputs for a picture that ``predict`` is given by itself."""
+        return [self.symbol_image(path)]
+
+    @property
+    def reasoner(self) -> Reasoner:
+        reasoner = getattr(self.trainer and self.trainer.lightning_module, "reasoner", None)
+        if not isinstance(reasoner, Reasoner):
+            raise UserError(f"{type(self).__name__} takes its symbols from an AbductiveLearner in a Trainer.")
+        return reasoner
+
+    def examples(self, split: Split) -> Examples:
+        """The split, with labels in the terms of the knowledge that is being trained with."""
+        if split not in self._splits:
+            self._splits[split] = self.load(split)
+        examples = self._splits[split]
+        return examples.in_terms_of(self.reasoner.symbols) if self.trainer else examples
+
+    def train_dataloader(self) -> Batches[Batch]:
+        examples = self.examples("train")
+        size = self.batch_size or _holding(_TRAINING_INPUTS, examples)
+        sampler = self.shuffled(len(examples), size)
+        return Batches(lambda ids: examples.batch(ids)._replace(rehearsal=examples.rehearsal(self.rehearsal)), sampler)
+
+    def val_dataloader(self) -> Batches[Batch]:
+        return self.in_order("val")
+
+    def test_dataloader(self) -> Batches[Batch]:
+        return self.in_order("test")
+
+    def in_order(self, split: Split) -> Batches[Batch]:
+        """This rank's share of the split."""
+        examples = self.examples(split)
+        return Batches(examples.batch, InOrder(len(examples), _holding(_EVALUATION_INPUTS, examples), self.shard))
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if not (self.trainer and self.trainer.training):
+            return batch
+        rehearsal = batch.rehearsal and batch.rehearsal._replace(inputs=self.augmentation(batch.rehearsal.inputs))
+        return batch._replace(inputs=self.augmentation(batch.inputs), rehearsal=rehearsal)
+
+    def manifest_rows(self, path: Path) -> Iterator[Row]:
+        manifest = Manifest(path, self.reasoner, self.table, self.symbol_image, self.features)
+        for row in manifest:
+            self.features = manifest.features
+            yield row
+
+    def batches_from(self, path: Path) -> Iterator[Batch]:
+        pictured = path.is_dir() or is_image(path)
+        rows = self._picture_rows(path) if pictured else self.manifest_rows(path)
+        while chunk := list(itertools.islice(rows, _PREDICTED_EXAMPLES)):
+            batch = examples_of(chunk, self.reasoner.symbols).batch(torch.arange(len(chunk)))
+            # A picture of one symbol is classified, with no knowledge about whole examples.
+            yield batch._replace(lengths=[0 if n == 1 else n for n in batch.lengths]) if pictured else batch
+
+    def _picture_rows(self, path: Path) -> Iterator[Row]:
+        pictures = [file for file in files_under(path) if is_image(file)]
+        require(bool(pictures), f"There are no images in {path}.")
+        for picture in pictures:
+            inputs = self.picture_inputs(picture)
+            name = picture.relative_to(path).as_posix() if path.is_dir() else picture.name
+            yield Row(name, list(inputs), [ABSENT] * len(inputs), None)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"features": self.features}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.features = state_dict["features"]
+
+
+def _holding(inputs: int, examples: Examples) -> int:
+    return max(round(inputs * len(examples) / int((examples.slots != ABSENT).sum())), 1)

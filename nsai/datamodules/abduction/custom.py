@@ -1,0 +1,103 @@
+"""The user's own examples."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from nsai.abduction import Examples
+from nsai.datamodules.abduction.base import AbductionData, Split
+from nsai.datamodules.abduction.rows import examples_of
+from nsai.datamodules.base import held_out
+from nsai.errors import UserError, require
+from nsai.io.images import read_image
+
+
+class AbductionTensors(AbductionData):
+    """Examples that are already in memory.
+
+    Args:
+        train: The examples to train on.
+        val: By default, a share of ``train`` is held out.
+        test: Needed only to test.
+        val_fraction: That share.
+        seed: Draws it.
+    """
+
+    def __init__(
+        self,
+        train: Examples,
+        val: Examples | None = None,
+        test: Examples | None = None,
+        val_fraction: float = 0.1,
+        seed: int = 0,
+        **batching: Any,
+    ) -> None:
+        super().__init__(**batching)
+        if val is None:
+            train, val = _hold_out(train, val_fraction, seed)
+        self._given = {"train": train, "val": val, "test": test}
+
+    def load(self, split: Split) -> Examples:
+        if (examples := self._given[split]) is None:
+            raise UserError("There is nothing to test on. Pass `test=`.")
+        return examples
+
+
+class AbductionFiles(AbductionData):
+    """Examples listed in CSV, Excel or JSON Lines files, as image files or rows of features.
+
+    Args:
+        train: The list of examples to train on.
+        val: By default, a share of ``train`` is held out.
+        test: Needed only by ``nsai test``.
+        val_fraction: That share.
+        seed: Draws it.
+        image_size: Images are resized to a square of this side.
+        channels: 1 reads images as grey, 3 as colour.
+    """
+
+    def __init__(
+        self,
+        train: Path | None = None,
+        val: Path | None = None,
+        test: Path | None = None,
+        val_fraction: float = 0.1,
+        seed: int = 0,
+        image_size: int = 28,
+        channels: Literal[1, 3] = 1,
+        **batching: Any,
+    ) -> None:
+        super().__init__(**batching)
+        require(image_size > 0, f"image_size must be at least 1, not {image_size}.")
+        self.files = {"train": train, "val": val, "test": test}
+        self.val_fraction, self.seed, self.image_size, self.channels = (
+            val_fraction,
+            seed,
+            image_size,
+            channels,
+        )
+
+    def symbol_image(self, path: Path) -> Tensor:
+        return read_image(path, self.image_size, self.channels)
+
+    def load(self, split: Split) -> Examples:
+        if split == "test" or self.files["val"]:
+            return self._read(split)
+        self._splits["train"], self._splits["val"] = _hold_out(self._read("train"), self.val_fraction, self.seed)
+        return self._splits[split]
+
+    def _read(self, split: Split) -> Examples:
+        if (path := self.files[split]) is None:
+            raise UserError(f"Name the file of examples with --data.{split}.")
+        require(Path(path).is_file(), f"{path} does not exist. Name the file of examples with --data.{split}.")
+        return examples_of(self.manifest_rows(Path(path)), self.reasoner.symbols)
+
+
+def _hold_out(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
+    """Lone labelled symbols are few and precious, so they all stay in training unless there is nothing else."""
+    whole = torch.tensor(examples.lengths) > 0
+    candidates = (whole if whole.sum() > 1 else torch.ones_like(whole)).nonzero().view(-1)
+    chosen = torch.zeros_like(whole).index_fill_(0, candidates[held_out(len(candidates), share, seed)[1]], True)
+    return examples.select((~chosen).nonzero().view(-1)), examples.select(chosen.nonzero().view(-1))

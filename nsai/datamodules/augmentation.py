@@ -1,0 +1,66 @@
+"""Random distortions of a whole batch of images, on its device."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nsai.errors import require
+from nsai.networks.standardize import as_float
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Each image draws its own distortion, up to these amounts.
+
+    Args:
+        shift: A share of the image's side.
+        rotate: In degrees.
+        scale: A share of the size, drawn apart for width and height.
+        shear: A share of the height.
+        noise: The standard deviation of Gaussian noise, for pixels in [0, 1].
+        occlude: The chance that a square of a third of the side is blanked.
+    """
+
+    shift: float = 0.0
+    rotate: float = 0.0
+    scale: float = 0.0
+    shear: float = 0.0
+    noise: float = 0.0
+    occlude: float = 0.0
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """From ``[images, channels, height, width]`` to the same, as floats."""
+        if not any(vars(self).values()):
+            return images
+        require(images.ndim == 4, "Augmentation is for images, and these inputs are rows of features.")
+        images = as_float(images)
+        if self.shift or self.rotate or self.scale or self.shear:
+            images = self._warped(images)
+        if self.occlude:
+            images = images * self._unoccluded(images)
+        return images + self.noise * torch.randn_like(images) if self.noise else images
+
+    def _warped(self, images: Tensor) -> Tensor:
+        amounts = [
+            math.radians(self.rotate),
+            self.shear,
+            self.scale,
+            self.scale,
+            2 * self.shift,
+            2 * self.shift,
+        ]
+        draws = torch.empty(6, len(images), device=images.device).uniform_(-1, 1)
+        angle, shear, wide, tall, right, down = draws * images.new_tensor(amounts)[:, None]
+        cos, sin = angle.cos(), angle.sin()
+        maps = torch.stack([cos * (1 + wide), shear - sin, right, sin, cos * (1 + tall), down], dim=1)
+        grid = F.affine_grid(maps.view(-1, 2, 3), list(images.shape), align_corners=False)
+        return F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+
+    def _unoccluded(self, images: Tensor) -> Tensor:
+        chance, top, left = torch.rand(3, len(images), 1, 1, 1, device=images.device)
+        rows, columns = (torch.linspace(0, 1, side, device=images.device) for side in images.shape[2:])
+        inside = ((rows[:, None] - top).abs() < 1 / 6) & ((columns - left).abs() < 1 / 6)
+        return ~(inside & (chance < self.occlude))

@@ -1,0 +1,152 @@
+"""What the methods share: the optimiser and its schedule, seeding, sparse logging and checkpoint loading."""
+
+import inspect
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from jsonargparse import ArgumentParser
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+from torchmetrics import Metric
+
+from nsai.errors import UserError, require
+from nsai.io.checkpoints import FORMAT, KEY, foreign_classes, only_trusted_imports, read_checkpoint
+
+log = logging.getLogger(__name__)
+
+
+class Learner(LightningModule):
+    """AdamW with a linear warm-up and a cosine decay.
+
+    Attributes:
+        monitor: The validation score whose highest value makes ``best.ckpt``.
+        headlines: The scores that ``fit`` ends with, and how to say each.
+        needs_training: Whether evaluating without a checkpoint is refused.
+    """
+
+    monitor = "val/accuracy"
+    headlines: Mapping[str, str] = {"val/accuracy": "accuracy"}
+    needs_training = True
+
+    def __init__(self, lr: float, weight_decay: float, warmup: float) -> None:
+        super().__init__()
+        require(
+            lr > 0 and weight_decay >= 0,
+            f"lr must be above 0 and weight_decay at least 0, not {lr} and {weight_decay}.",
+        )
+        require(0 <= warmup < 1, f"warmup is a share of the steps, from 0 to below 1, not {warmup}.")
+        self.lr, self.weight_decay, self.warmup = lr, weight_decay, warmup
+        self._seed = torch.initial_seed()
+        self._total_steps = math.inf
+        self._concerns: list[str] = []
+
+    @property
+    def progress(self) -> float:
+        """From 0 at the first training step to 1 at the last. It stays 0 in a run of no set length."""
+        return min(self.global_step / self._total_steps, 1.0)
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        steps = self.trainer.estimated_stepping_batches
+        self._total_steps = steps if steps > 0 else math.inf
+        warm_steps = self.warmup * steps if 0 < steps < math.inf else 0
+
+        def factor(step: int) -> float:
+            if step + 1 < warm_steps:
+                return (step + 1) / warm_steps
+            return (1 + math.cos(math.pi * max(step - warm_steps, 0) / (self._total_steps - warm_steps))) / 2
+
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
+        fused = not self.trainer.gradient_clip_val
+        optimizer = torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=fused)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_train_epoch_start(self) -> None:
+        # Dropout and augmentation then differ across ranks, and repeat after a resume.
+        entropy = np.random.SeedSequence([self._seed, self.current_epoch, self.global_rank])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+
+    def log_sparsely(self, loss: Tensor, **others: Tensor) -> None:
+        """Log only on the steps that the logger writes: one ``self.log`` costs as much as a small network."""
+        if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
+            if not loss.isfinite():
+                raise diverged(self.global_step)
+            self.log("train/loss", loss, prog_bar=True, batch_size=1)
+            for name, value in others.items():
+                self.log(f"train/{name}", value, batch_size=1)
+
+    def log_scores(self, stage: str, scores: Mapping[str, Tensor]) -> None:
+        """Log scores that are already the same on every rank."""
+        for name, score in scores.items():
+            key = f"{stage}/{name}"
+            self.log(key, score, prog_bar=key in self.headlines, sync_dist=True, reduce_fx="max")
+
+    def report(self, stage: str, metrics: Metric) -> None:
+        """Log and reset a split's scores."""
+        scores = metrics.compute()
+        metrics.reset()
+        self.log_scores(stage, scores)
+        self._concerns = self.concerns({name: float(score) for name, score in scores.items()})
+
+    def concerns(self, scores: Mapping[str, float]) -> list[str]:
+        """What the user must be told about these scores, if they are a run's last."""
+        return []
+
+    def teardown(self, stage: str) -> None:
+        if self.trainer.is_global_zero:
+            for concern in self._concerns:
+                log.error(concern)
+        self._concerns = []
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if not all(parameter.isfinite().all() for parameter in self.parameters()):
+            raise diverged(self.global_step)
+        checkpoint.setdefault(KEY, {}).update(format=FORMAT, seed=self._seed)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._seed = checkpoint[KEY]["seed"]
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: str | Path, map_location: torch.device | str = "cpu", **arguments: Any
+    ) -> Self:
+        """The trained model, in evaluation mode. The file is read weights-only.
+
+        Args:
+            checkpoint_path: A file or a URL.
+            map_location: The device to put the model on.
+            arguments: Replace stored constructor arguments. Objects of your own classes, and any object
+                of a run that was not started from the command line, must be passed here.
+        """
+        checkpoint = read_checkpoint(checkpoint_path)
+        config = checkpoint[KEY].get("config")
+        stored = config["model"]["init_args"] if config else checkpoint.get("hyper_parameters", {})
+        stored = {name: value for name, value in stored.items() if name not in arguments}
+        required = [name for name, p in inspect.signature(cls).parameters.items() if p.default is p.empty]
+        lacking = [name for name in required if name not in stored | arguments]
+        lacking += [name for name, value in stored.items() if foreign_classes(value)]
+        passed = ", ".join(f"{name}=..." for name in lacking)
+        require(not lacking, f"{checkpoint_path} cannot rebuild your own objects. Pass them: {passed}.")
+
+        parser = ArgumentParser(exit_on_error=False)
+        parser.add_class_arguments(cls, "model", skip=set(arguments), instantiate=False)
+        with only_trusted_imports():
+            built = parser.instantiate(parser.parse_object({"model": stored}))
+        model = cls(**vars(built.model), **arguments)
+        model.on_load_checkpoint(checkpoint)
+        model.load_state_dict(checkpoint["state_dict"])
+        return model.to(map_location).eval()
+
+
+def diverged(step: int) -> UserError:
+    return UserError(
+        f"Training diverged: the loss or the weights are NaN or infinite by step {step}. "
+        "The checkpoints hold the last sound epoch, if there was one. Lower --model.lr, and check the inputs."
+    )

@@ -1,0 +1,6 @@
+"""Encoders that any method can take. Each finds its input size from its first batch."""
+
+from nsai.networks.convolutional import ConvNet, LeNet
+from nsai.networks.mlp import MLP
+
+__all__ = ["MLP", "ConvNet", "LeNet"]
