@@ -63,7 +63,7 @@ def nsai(capsys):
     def run(*arguments, status=0, process=False):
         words = list(map(str, arguments))
         if process:
-            done = subprocess.run([sys.executable, "-m", "nsai", *words], capture_output=True, text=True, timeout=300)
+            done = subprocess.run([sys.executable, "-m", "nsai", *words], capture_output=True, text=True, timeout=120)
             outcome = Outcome(done.returncode, done.stdout, done.stderr)
         else:
             capsys.readouterr()

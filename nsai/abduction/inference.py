@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsai.abduction.graph import END, SLOT, SOURCE, START, STEP, SYMBOL, TARGET, Graph
+from nsai.abduction.graph import END, NO_READING, SLOT, SOURCE, START, STEP, SYMBOL, TARGET, Graph
 
 
 class Abduction(NamedTuple):
@@ -95,7 +95,7 @@ def _best_shares(steps: list[tuple[Tensor, Tensor, Tensor]], values: Tensor, sou
 def _unite(graphs: Sequence[Graph], log_weights: Tensor) -> _Union:
     # On the host, so that the device is never asked for a size.
     _, slots, symbols = log_weights.shape
-    edges = np.concatenate([graph.edges for graph in graphs], axis=1)
+    edges = np.concatenate([graph.edges for graph in graphs or [NO_READING]], axis=1)
     counts = [graph.edges.shape[1] for graph in graphs]
     offsets = np.cumsum([0, *(graph.nodes for graph in graphs)])
     first_cell = np.repeat(np.arange(len(graphs)) * (slots * symbols), counts)

@@ -27,8 +27,10 @@ class Teacher:
         alpha: The share of the knowledge in the targets. The rest is the network's own reading.
         temperature: Divides the network's logits before abduction, from the first step to the last.
         frequency_correction: How far the network's own symbol frequencies are divided out of its reading
-            before abduction, from the first step to the last. At 1, a reading gains nothing from being
+            before abduction. At 1, a reading gains nothing from being
             the network's habit, which is what keeps it from collapsing onto one symbol.
+        annealing: The share of training over which the network's reading fades into abduction. Until it has,
+            targets come mostly from the knowledge alone, so that a random start cannot pick a wrong fixed point.
         sharpening: The temperature of self-training, used for an example that the knowledge cannot explain.
     """
 
@@ -36,12 +38,14 @@ class Teacher:
     inference: Literal["soft", "hard"] = "soft"
     alpha: float = 0.5
     temperature: tuple[float, float] = (0.8, 1.0)
-    frequency_correction: tuple[float, float] = (1.0, 0.0)
+    frequency_correction: float = 1.0
+    annealing: float = 0.1
     sharpening: float = 0.5
 
     def __post_init__(self) -> None:
         require(0 <= self.alpha <= 1, f"teacher.alpha must be between 0 and 1, not {self.alpha}.")
         require(min(self.temperature) > 0, f"teacher.temperature must be above 0, not {self.temperature}.")
+        require(0 <= self.annealing < 1, f"teacher.annealing must be from 0 to below 1, not {self.annealing}.")
         require(0 < self.sharpening < 1, f"teacher.sharpening must be between 0 and 1, not {self.sharpening}.")
 
     @torch.no_grad()
@@ -61,8 +65,12 @@ class Teacher:
         if self.mode != "abduction":
             targets = own if self.mode == "self_training" else torch.zeros_like(own)
             return Lesson(targets, torch.zeros_like(batch.ids, dtype=torch.bool))
-        evidence = torch.sub(log_probs, frequencies.log(), alpha=_between(self.frequency_correction, progress))
-        weights = obeying(batch.labels, evidence.div_(_between(self.temperature, progress)))
+        # The running mean alone lags, and sets the network swinging; the batch's alone misses rare symbols.
+        habit = frequencies.lerp(mean_reading(batch, log_probs), 0.5)
+        evidence = torch.sub(log_probs, habit.log_(), alpha=self.frequency_correction)
+        first, last = self.temperature
+        trust = progress / self.annealing if progress < self.annealing else 1.0
+        weights = obeying(batch.labels, evidence.mul_(trust / (first + (last - first) * progress)))
         found = reasoner.abduce(weights, batch.results, batch.lengths, hard=self.inference == "hard")
         explained = found.explained
         return Lesson(
@@ -70,12 +78,13 @@ class Teacher:
         )
 
 
+def mean_reading(batch: Batch, log_probs: Tensor) -> Tensor:
+    """``[symbols]``, the network's average distribution over the batch's inputs."""
+    return log_probs.flatten(0, 1).index_select(0, batch.cells).exp_().mean(dim=0).clamp_min_(1e-6)
+
+
 def obeying(labels: Tensor, log_weights: Tensor) -> Tensor:
     """The weights, with all but its label ruled out in each labelled slot."""
     labels = labels[..., None]
     others = labels != torch.arange(log_weights.shape[-1], device=labels.device)
     return log_weights.masked_fill(others & (labels != ABSENT), -torch.inf)
-
-
-def _between(ends: tuple[float, float], progress: float) -> float:
-    return ends[0] + (ends[1] - ends[0]) * progress

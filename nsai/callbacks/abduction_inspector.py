@@ -47,7 +47,7 @@ class AbductionInspector(Inspector):
         compared = (latest != ABSENT) & (self._earlier != ABSENT)
         if compared.any():
             flips = (latest != self._earlier)[compared].float().mean()
-            pl_module.log("train/flip_rate", flips, sync_dist=True, reduce_fx="max")
+            pl_module.log("train/flip_rate", flips, rank_zero_only=True)
         self._earlier, self._latest = latest, torch.full_like(latest, ABSENT)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -97,7 +97,7 @@ def _corrections_figure(corrections: Sequence[_Correction], names: Sequence[str]
         axes.text(-0.15, top + 0.45, title, ha="right", va="center", fontsize=8, parse_math=False)
         for slot, (old, new) in enumerate(zip(raw, corrected, strict=True)):
             if slot in inputs:
-                axes.imshow(_picture(inputs[slot]), cmap="gray", extent=(slot, slot + 0.9, top + 0.9, top))
+                axes.imshow(_picture(inputs[slot]).numpy(), cmap="gray", extent=(slot, slot + 0.9, top + 0.9, top))
             text, colour = (names[old], "black") if old == new else (f"{names[old]}→{names[new]}", "crimson")
             axes.text(slot + 0.45, top + 0.95, text, ha="center", va="top", color=colour, parse_math=False)
     return figure
@@ -115,7 +115,7 @@ def _confusion_figure(confusion: Tensor, names: Sequence[str]) -> "Figure":
     figure = new_figure(side, side)
     axes = figure.add_subplot(xlabel="raw reading", ylabel="true symbol, or else the corrected reading")
     shares = confusion / confusion.sum(dim=1, keepdim=True).clamp_min(1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+    axes.imshow(shares.numpy(), cmap="Blues", vmin=0, vmax=1)
     if len(names) <= _SYMBOLS_NAMED:
         axes.set_xticks(range(len(names)), names, parse_math=False, rotation=90 * (max(map(len, names)) > 2))
         axes.set_yticks(range(len(names)), names, parse_math=False)

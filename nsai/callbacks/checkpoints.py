@@ -52,6 +52,10 @@ class RunCheckpoints(Checkpoint):
             else:
                 self.best_scores = {}
 
+    def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # so that Lightning validates an epoch which max_steps cuts short
+
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.sanity_checking:
             logged = trainer.callback_metrics.items()

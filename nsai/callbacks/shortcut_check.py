@@ -53,7 +53,7 @@ class ShortcutCheck(Callback):
         require(seen.sum() > 0, f"ShortcutCheck: no test example has an input in slot {self.slot}.")
         accuracy, chance = right.sum() / seen.sum(), seen.max() / seen.sum()
         scores = {"test/shortcut_accuracy": accuracy, "test/shortcut_chance": chance}
-        pl_module.log_dict(scores, sync_dist=True, reduce_fx="max")
+        pl_module.log_dict(scores, rank_zero_only=True)
         if accuracy > chance + 2 / seen.sum().sqrt() and trainer.is_global_zero:  # four standard errors or more
             log.error(
                 f"SHORTCUT: a slot is read right {accuracy:.0%} of the time with its input replaced by noise, "

@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar
+from lightning.pytorch.callbacks.progress.rich_progress import RichProgressBarTheme
 from rich.console import Console
 
 _STYLES = {logging.WARNING: "yellow", logging.ERROR: "bold red"}
@@ -13,10 +14,13 @@ _STYLES = {logging.WARNING: "yellow", logging.ERROR: "bold red"}
 
 class ProgressBar(RichProgressBar):
     def __init__(self) -> None:
-        super().__init__(console_kwargs={"stderr": True})
+        super().__init__(console_kwargs={"stderr": True}, theme=RichProgressBarTheme(metrics_text_delimiter="  "))
 
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
-        return {name: value for name, value in super().get_metrics(trainer, pl_module).items() if name != "v_num"}
+        shown = super().get_metrics(trainer, pl_module)  # with short names, to fit a narrow terminal
+        return {
+            name.removeprefix("train/").replace("accuracy", "acc"): shown[name] for name in shown if name != "v_num"
+        }
 
 
 class _Notices(logging.Handler):

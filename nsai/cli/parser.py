@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,6 +13,12 @@ from lightning.pytorch.cli import LightningArgumentParser
 from nsai.cli.configs import shipped
 from nsai.errors import UserError
 from nsai.io.text import read_text
+
+_KEY = re.compile(r'Parser key "([^"]+)":')
+_CLASS = re.compile(r"<class '(?:[\w.]+\.)?(\w+)'>")
+_NOISE = re.compile(
+    r"Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|Expected a path but"
+)
 
 # A stored setting must mean the same file from any working folder.
 register_type(Path, deserializer=lambda path: Path(path).expanduser().absolute(), type_check=isinstance)
@@ -29,4 +36,13 @@ class Parser(LightningArgumentParser):
             raise UserError(f"{file}: {error}") from None
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UserError(message)
+        raise UserError(_plainly(message))
+
+
+def _plainly(message: str) -> str:
+    """jsonargparse's nested report as one line: the setting, then what is wrong with it."""
+    keys = dict.fromkeys(_KEY.findall(message))
+    lines = (line.strip().removeprefix("- ") for line in _KEY.sub("", message).splitlines())
+    causes = dict.fromkeys(_CLASS.sub(r"\1", line) for line in lines if line and not _NOISE.match(line))
+    setting = f"{'.'.join(keys)}: " if keys else ""
+    return f"{setting}{' '.join(causes).rstrip('.')}. Add --print_config to a working command to see every setting."

@@ -17,7 +17,7 @@ from nsai.abduction.knowledge import Symbol
 from nsai.abduction.losses import consistency_loss, label_loss
 from nsai.abduction.metrics import ReadingMetrics
 from nsai.abduction.reader import SymbolReader
-from nsai.abduction.teacher import Lesson, Teacher
+from nsai.abduction.teacher import Lesson, Teacher, mean_reading
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
 from nsai.lit_models.base import Learner
@@ -104,8 +104,7 @@ class AbductiveLearner(Learner):
     def training_step(self, batch: Batch) -> TrainingOutput:
         log_probs, rehearsed = self.reader.read(batch)
         reading = log_probs.detach()
-        usual = reading.flatten(0, 1).index_select(0, batch.cells).exp_().mean(dim=0)
-        self.frequencies.lerp_(usual.clamp_min_(1e-6), _FREQUENCY_STEP)
+        self.frequencies.lerp_(mean_reading(batch, reading), _FREQUENCY_STEP)
         if self.fixed_targets is None:
             targets, explained = self.teach(batch, reading)
             self.count_unexplained(batch, explained)
@@ -154,7 +153,7 @@ class AbductiveLearner(Learner):
         self.report("val", self.metrics)
 
     def on_test_epoch_end(self) -> None:
-        self.report("test", self.metrics)
+        self.report("test", self.metrics, leave_out={"information"})  # it is in nats, and only picks checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

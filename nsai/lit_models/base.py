@@ -3,7 +3,7 @@
 import inspect
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -83,14 +83,14 @@ class Learner(LightningModule):
                 self.log(f"train/{name}", value, batch_size=1)
 
     def log_scores(self, stage: str, scores: Mapping[str, Tensor]) -> None:
-        """Log scores that are already the same on every rank."""
+        """Log scores that are already the same on every rank, without Lightning syncing them again."""
         for name, score in scores.items():
             key = f"{stage}/{name}"
-            self.log(key, score, prog_bar=key in self.headlines, sync_dist=True, reduce_fx="max")
+            self.log(key, score, prog_bar=key == next(iter(self.headlines)), rank_zero_only=True)
 
-    def report(self, stage: str, metrics: Metric) -> None:
+    def report(self, stage: str, metrics: Metric, leave_out: Collection[str] = ()) -> None:
         """Log and reset a split's scores."""
-        scores = metrics.compute()
+        scores = {name: score for name, score in metrics.compute().items() if name not in leave_out}
         metrics.reset()
         self.log_scores(stage, scores)
         self._concerns = self.concerns({name: float(score) for name, score in scores.items()})

@@ -1,0 +1,70 @@
+"""What the benchmarks share: running nsai as a user does, timing in turns, and recording results."""
+
+import json
+import platform
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+RESULTS = Path(__file__).resolve().parent / "results"
+
+
+def hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    cpu = f"{named[1] if named else platform.processor()}, {torch.get_num_threads()} thread(s)"
+    return f"{torch.cuda.get_device_name() if torch.cuda.is_available() else cpu}, torch {torch.__version__}"
+
+
+def fit_and_test(arguments: Sequence[str]) -> dict[str, float]:
+    """The test scores of ``nsai fit``'s best checkpoint, with the seconds that the whole command took."""
+    with tempfile.TemporaryDirectory() as root:
+        start = time.perf_counter()
+        _nsai("fit", *arguments, f"--trainer.default_root_dir={root}")
+        seconds = time.perf_counter() - start
+        (run,) = Path(root).iterdir()
+        _nsai("test", f"--ckpt_path={run / 'checkpoints/best.ckpt'}")
+        scores = json.loads((run / "test_metrics.json").read_text())
+    return {name.removeprefix("test/"): round(score, 5) for name, score in scores.items()} | {
+        "seconds": round(seconds, 1)
+    }
+
+
+def _nsai(*arguments: str) -> None:
+    command = [sys.executable, "-m", "nsai", *arguments, "--trainer.enable_progress_bar=false"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(command)}\n{done.stderr}")
+
+
+def in_turns(contenders: Mapping[str, Callable[[int], float]], rounds: int) -> dict[str, dict[str, Any]]:
+    """Each contender takes the round's number and returns its seconds. They alternate, so drift hits all alike."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        for name, contender in contenders.items():
+            seconds[name].append(contender(number))
+    return {name: {"median": statistics.median(each), "each": each} for name, each in seconds.items()}
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def record(file: str, row: str, values: Mapping[str, Any]) -> None:
+    """Replace one row of a results file, and print it."""
+    path = RESULTS / f"{file}.json"
+    rows = json.loads(path.read_text()) if path.exists() else {}
+    rows[row] = {**values, "hardware": hardware()}
+    lines = (f" {json.dumps(name)}: {json.dumps(rows[name])}" for name in sorted(rows))
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    print(row, json.dumps(rows[row]), flush=True)

@@ -1,0 +1,77 @@
+import gzip
+import hashlib
+import http.server
+import threading
+from pathlib import Path
+
+import pytest
+
+from nsai.errors import UserError
+from nsai.io.cache import cached
+from nsai.io.datasets import Source
+
+CONTENTS = gzip.compress(bytes(range(256)) * 100)
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            httpd.requests += 1
+            body = b"<html>Sign in to continue</html>" if httpd.fault == "html" else CONTENTS
+            self.send_response(404 if httpd.fault == "gone" else 200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body[:50] if httpd.fault == "cut" else body)
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("NSAI_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        httpd.fault, httpd.requests = None, 0
+        url = f"http://127.0.0.1:{httpd.server_port}/a.gz"
+        httpd.source = Source("set", ["a.gz", "a"], url, f"md5:{hashlib.md5(CONTENTS).hexdigest()}")
+        threading.Thread(target=httpd.serve_forever, args=[0.01], daemon=True).start()
+        yield httpd
+        httpd.shutdown()
+
+
+def test_a_file_is_downloaded_once(server):
+    assert server.source.locate().read_bytes() == server.source.locate().read_bytes() == CONTENTS
+    assert server.requests == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("cut", "download failed"), ("gone", "download failed"), ("html", "hash differs")]
+)
+def test_a_bad_download_is_explained_and_leaves_nothing(server, fault, cause):
+    server.fault = fault
+    with pytest.raises(UserError, match=rf"a.gz is missing.*{cause}.*Get it from http.*put it in data/set"):
+        server.source.locate(Path("data"))
+    assert not [path for path in Path("cache").rglob("*") if path.is_file()]
+    server.fault = None
+    assert server.source.locate().read_bytes() == CONTENTS
+
+
+def test_a_users_copy_comes_first(server, monkeypatch):
+    Path("data/set").mkdir(parents=True)
+    Path("data/set/a").touch()
+    monkeypatch.setenv("NSAI_DATA", "data")
+    assert server.source.locate() == Path("data/set/a")
+    assert server.requests == 0
+
+
+def test_nothing_is_downloaded_without_a_hash(server):
+    with pytest.raises(UserError, match="no published hash"):
+        Source("set", ["a.gz"], server.source.url).locate()
+    assert server.requests == 0
+
+
+def test_a_cached_value_lasts_until_its_source_changes():
+    source = Path("source")
+    source.write_text("one")
+    assert cached("x", [source], source.read_text) == cached("x", [source], lambda: "not asked") == "one"
+    source.write_text("three")
+    assert cached("x", [source], source.read_text) == "three"
