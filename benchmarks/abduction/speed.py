@@ -3,7 +3,7 @@
 python -m benchmarks.abduction.speed [training] [reasoning]
 
 ABLkit runs with the settings of its own MNIST addition and HWF examples, once with each of its two kinds of
-knowledge base. The ratio is taken against the faster.
+knowledge base. nsai's settings were chosen on held-out training digits; the clock stops on the test digits.
 """
 
 import contextlib
@@ -61,7 +61,7 @@ class PeerGroundArithmetic(GroundKB):
         return None if value == math.inf else value  # leaves the 62 million ill-formed ones out of its table
 
 
-class Reached(Exception):
+class Reached(Exception):  # noqa: N818
     pass
 
 
@@ -95,16 +95,16 @@ def lenet():
     return network
 
 
-def train_nsai(train, watch, seed, batch_size=48, lr=6e-3, epochs=1, teacher=None, **settings):
+def train_nsai(train, watch, seed, batch_size, steps, **settings):
     class Watch(Callback):
         def on_train_batch_end(self, trainer, model, outputs, batch, index):
             stopwatch.advance(len(batch.ids), lambda images: torch.tensor(model.classify(images)))
 
     torch.manual_seed(seed)
     network, stopwatch = lenet(), watch()
-    model = AbductiveLearner(DigitSum(), network, teacher or Teacher(annealing=0), lr=lr, **settings)
+    model = AbductiveLearner(DigitSum(), network, Teacher(annealing=0), warmup=0.02, label_smoothing=0.1, **settings)
     extras = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    trainer = Trainer(accelerator="cpu", max_epochs=epochs, limit_val_batches=0, callbacks=[Watch()], **extras)
+    trainer = Trainer(accelerator="cpu", max_steps=steps, limit_val_batches=0, callbacks=[Watch()], **extras)
     return until_reached(
         lambda: trainer.fit(model, datamodule=AbductionTensors(train, val=train, batch_size=batch_size))
     )
@@ -149,7 +149,8 @@ def training():
     watch = partial(Stopwatch, test.inputs[test.slots.flatten()], torch.tensor(test.results))
     digits = list(range(10))
     contenders = {
-        "nsai": partial(train_nsai, train, watch),
+        "nsai": partial(train_nsai, train, watch, batch_size=128, steps=130, muon_lr=0.09),
+        "nsai_adamw": partial(train_nsai, train, watch, batch_size=64, steps=700, lr=6e-3),
         "ablkit_search": partial(train_peer, lambda: PeerSum(digits), train, watch),
         "ablkit_ground": partial(train_peer, lambda: PeerGroundSum(digits, [2]), train, watch),
     }
@@ -157,7 +158,7 @@ def training():
 
 
 def reasoning():
-    """Seconds a formula, for the best consistent reading. A good classifier is right 99% of the time, a poor one 20%."""
+    """Seconds a formula to find the best consistent reading, from classifiers that are 99% and 20% right."""
     examples = HWF().examples("train")
     long = examples.select((torch.tensor(examples.lengths) == 7).nonzero().view(-1))
     symbols, ours = list(ARITHMETIC.symbols), Reasoner(ARITHMETIC)

@@ -7,14 +7,14 @@ model:
     network:
       class_path: nsai.networks.ConvNet
       init_args: {widths: [16, 32, 64]}
-    lr: 0.003
+    muon_lr: 0.02
 data:
   class_path: nsai.datamodules.Checksums
   init_args:
     labels: 50
     augmentation: {shift: 0.07, rotate: 12, scale: 0.12, shear: 0.15}
 trainer:
-  max_epochs: 10
+  max_epochs: 6
   callbacks:
     - nsai.callbacks.AbductionInspector
     - nsai.callbacks.ShortcutCheck

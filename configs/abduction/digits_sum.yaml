@@ -7,7 +7,7 @@ model:
     network:
       class_path: nsai.networks.ConvNet
       init_args: {widths: [32, 64]}
-    lr: 0.003
+    muon_lr: 0.05
 data:
   class_path: nsai.datamodules.DigitsSum
   init_args:

@@ -6,13 +6,14 @@ model:
     knowledge: nsai.abduction.tasks.Arithmetic
     network:
       class_path: nsai.networks.ConvNet
-      init_args: {widths: [16, 32, 64]}
-    lr: 0.003
+      init_args: {widths: [16, 48, 96], depth: 2}
+    muon_lr: 0.02
 data:
   class_path: nsai.datamodules.HWF
   init_args:
     split: published
-    augmentation: {shift: 0.07, rotate: 12, scale: 0.12, shear: 0.15}
+    batch_size: 32
+    augmentation: {shift: 0.03, rotate: 4, scale: 0.05, shear: 0.05}
 trainer:
   max_epochs: 8
   callbacks:

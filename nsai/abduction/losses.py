@@ -5,10 +5,14 @@ from torch import Tensor
 from nsai.abduction.examples import ABSENT, Batch
 
 
-def consistency_loss(batch: Batch, log_probs: Tensor, targets: Tensor) -> Tensor:
+def consistency_loss(
+    batch: Batch, log_probs: Tensor, targets: Tensor, weight: float = 1.0, smoothing: float = 0.0
+) -> Tensor:
     """The mean cross-entropy of the unlabelled inputs against their ``[batch, slots, symbols]`` targets."""
     unlabelled = batch.seen & (batch.labels == ABSENT)
-    scale = unlabelled / -unlabelled.sum().clamp_min(1)
+    scale = unlabelled * (-weight / unlabelled.sum().clamp_min(1))
+    if smoothing:
+        targets = targets.lerp(targets.mean(dim=-1, keepdim=True), smoothing)
     return torch.dot(log_probs.flatten(), (targets * scale[..., None]).flatten())
 
 

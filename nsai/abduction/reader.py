@@ -65,6 +65,10 @@ class SymbolReader(nn.Module):
             log_probs = log_probs.new_zeros(batch.seen.numel(), self.symbols).index_copy(0, batch.cells, log_probs)
         return log_probs.view(*batch.seen.shape, self.symbols), rehearsed
 
+    def hidden_matrices(self) -> list[Tensor]:
+        """The weight matrices and kernels of every layer but each network's last."""
+        return [matrix for network in self.networks for matrix in [p for p in network.parameters() if p.ndim > 1][:-1]]
+
     def _completed(self, network: nn.Module) -> nn.Module:
         name = type(network).__name__
         try:

@@ -21,6 +21,7 @@ from nsai.abduction.teacher import Lesson, Teacher, mean_reading
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
 from nsai.lit_models.base import Learner
+from nsai.lit_models.muon import MuonAdamW
 from nsai.networks.modes import evaluating
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,14 @@ class AbductiveLearner(Learner):
             a linear layer is put on top.
         teacher: How the knowledge becomes targets.
         consistency_weight: The weight of the loss on those targets, beside 1 for labelled slots.
+        label_smoothing: The share of each of those targets that is spread evenly over the symbols.
         separate_slots: Slots, counted from 1, that each get their own copy of the network.
         standardize: Whether to give inputs zero mean and unit variance. If not, images are in [0, 1].
         search: What happens to a function with too many readings to enumerate.
         lr: AdamW's peak learning rate.
-        weight_decay: AdamW's weight decay.
+        muon_lr: If set, the network's weight matrices train by Muon at this peak rate. About 0.03 suits a
+            small network that starts from scratch, and would wreck a pretrained one.
+        weight_decay: Decoupled, as in AdamW.
         warmup: The share of the steps over which the learning rate rises, before its cosine decay.
     """
 
@@ -57,17 +61,22 @@ class AbductiveLearner(Learner):
         network: nn.Module,
         teacher: Teacher = Teacher(),
         consistency_weight: float = 1.0,
+        label_smoothing: float = 0.0,
         separate_slots: Sequence[int] = (),
         standardize: bool = True,
         search: SearchLimits = SearchLimits(),
         lr: float = 3e-3,
+        muon_lr: float | None = None,
         weight_decay: float = 0.01,
         warmup: float = 0.1,
     ) -> None:
         super().__init__(lr, weight_decay, warmup)
         self.save_hyperparameters(ignore=["knowledge", "network"], logger=False)
         self.hparams.update(teacher=asdict(teacher), search=asdict(search), separate_slots=list(separate_slots))
-        self.teacher, self.consistency_weight = teacher, consistency_weight
+        require(0 <= label_smoothing < 1, f"label_smoothing must be from 0 to below 1, not {label_smoothing}.")
+        require(consistency_weight >= 0, f"consistency_weight must be at least 0, not {consistency_weight}.")
+        self.teacher, self.consistency_weight, self.label_smoothing = teacher, consistency_weight, label_smoothing
+        self.muon_lr = muon_lr
         self.reasoner = Reasoner(knowledge, search)
         self.fixed_targets: Tensor | None = None  # [examples, slots, symbols], while a callback supplies them
         self.checks_only = False  # whether the knowledge only says what is valid
@@ -86,6 +95,13 @@ class AbductiveLearner(Learner):
             if (data := getattr(self.trainer, "datamodule", None)) is None:
                 raise UserError("Pass the examples as a DataModule: `fit(model, datamodule=...)`.")
             self._adapt_to(data.examples("train"))
+
+    def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
+        hidden = {id(matrix) for matrix in self.reader.hidden_matrices()}
+        matrices, others = ([p for p in trained if (id(p) in hidden) == wanted] for wanted in (True, False))
+        if self.muon_lr and matrices:
+            return MuonAdamW(matrices, others, self.muon_lr, self.lr, self.weight_decay)
+        return super().make_optimizer(trained)
 
     def forward(self, batch: Batch) -> Tensor:
         """``[batch, slots, symbols]`` log-probabilities."""
@@ -110,7 +126,7 @@ class AbductiveLearner(Learner):
             self.count_unexplained(batch, explained)
         else:
             targets = self.fixed_targets[batch.ids]
-        loss = consistency_loss(batch, log_probs, targets * self.consistency_weight)
+        loss = consistency_loss(batch, log_probs, targets, self.consistency_weight, self.label_smoothing)
         if self._has_labels:
             loss = loss + label_loss(batch, log_probs, rehearsed)
         self.log_sparsely(loss)

@@ -3,7 +3,7 @@
 import inspect
 import logging
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,12 +61,14 @@ class Learner(LightningModule):
                 return (step + 1) / warm_steps
             return (1 + math.cos(math.pi * max(step - warm_steps, 0) / (self._total_steps - warm_steps))) / 2
 
-        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
-        fused = not self.trainer.gradient_clip_val
-        optimizer = torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=fused)
+        optimizer = self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
+        # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
+        fused = not self.trainer.gradient_clip_val
+        return torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=fused)
 
     def on_train_epoch_start(self) -> None:
         # Dropout and augmentation then differ across ranks, and repeat after a resume.
