@@ -14,7 +14,7 @@ data:
     labels: 50
     augmentation: {shift: 0.07, rotate: 12, scale: 0.12, shear: 0.15}
 trainer:
-  max_epochs: 6
+  max_epochs: 4
   callbacks:
     - nsai.callbacks.AbductionInspector
     - nsai.callbacks.ShortcutCheck

@@ -6,7 +6,7 @@ model:
     knowledge: nsai.abduction.tasks.Arithmetic
     network:
       class_path: nsai.networks.ConvNet
-      init_args: {widths: [16, 48, 96], depth: 2}
+      init_args: {widths: [16, 32, 64], depth: 2}
     muon_lr: 0.02
 data:
   class_path: nsai.datamodules.HWF

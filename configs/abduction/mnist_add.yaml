@@ -6,7 +6,7 @@ model:
     knowledge: nsai.abduction.tasks.Addition
     network:
       class_path: nsai.networks.ConvNet
-      init_args: {widths: [16, 48, 96], depth: 2}
+      init_args: {widths: [16, 32, 64], depth: 2}
     muon_lr: 0.02
 data:
   class_path: nsai.datamodules.MnistAddition
@@ -14,7 +14,7 @@ data:
     digits: 1
     augmentation: {shift: 0.07, rotate: 12, scale: 0.12, shear: 0.15}
 trainer:
-  max_epochs: 10
+  max_epochs: 8
   callbacks:
     - nsai.callbacks.AbductionInspector
     - nsai.callbacks.ShortcutCheck
