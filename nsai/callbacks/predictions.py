@@ -1,7 +1,6 @@
 """Predictions as JSON Lines, in input order on any number of ranks."""
 
 import itertools
-import json
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from nsai.io.atomic import replacing
+from nsai.io.text import json_line
 
 
 class PredictionWriter(Callback):
@@ -33,7 +33,7 @@ class PredictionWriter(Callback):
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Any], *_: Any, **__: Any
     ) -> None:
-        lines = "".join(json.dumps(record, ensure_ascii=False, default=str) + "\n" for record in outputs).encode()
+        lines = b"".join(map(json_line, outputs))
         if self._output and trainer.world_size == 1:
             self._output.write(lines)
         else:  # ranks take different numbers of steps, so they can meet only at the end

@@ -1,5 +1,6 @@
 """The ``nsai`` command. Light commands are answered before torch is imported."""
 
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ COMMANDS = {
     "test": "score a checkpoint on the test data",
     "predict": "write predictions with explanations as JSON Lines",
     "configs": "list the shipped configs, or print one",
+    "rules": "check, run, draw or export a rule file",
 }
 
 
@@ -36,10 +38,8 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
         print(f"usage: nsai COMMAND [options]\n\n{listing}\n\n`nsai COMMAND --help` lists a command's options.")
     elif command == "--version":
         print(f"nsai {__version__}")
-    elif command == "configs":
-        from nsai.cli.configs import run
-
-        run(arguments)
+    elif command in {"configs", "rules"}:
+        importlib.import_module(f"nsai.cli.{command}").run(arguments)
     elif command in COMMANDS:
         from nsai.cli.training import TrainingCLI
 

@@ -27,6 +27,11 @@ class Numbers:
     def __init__(self, decimal: str | None = None) -> None:
         self.decimal = decimal
 
+    @staticmethod
+    def fits(cell: str) -> bool:
+        """Whether it is a number with either decimal mark."""
+        return any(form.fullmatch(cell) for form in _PATTERNS.values())
+
     def learn(self, cells: Iterable[str]) -> None:
         if self.decimal is None:
             fitting = ([mark for mark, form in _PATTERNS.items() if form.fullmatch(cell)] for cell in cells)
@@ -36,11 +41,12 @@ class Numbers:
         """The number as Python writes it. Raises ``ValueError`` with the cause if it is none, or ambiguous."""
         mark = self.decimal or "."
         if not _PATTERNS[mark].fullmatch(cell):
-            other = any(form.fullmatch(cell) for form in _PATTERNS.values())
-            cause = f" with the decimal mark {mark!r}, which the rest of the table uses" if other else ""
+            cause = f" with the decimal mark {mark!r}, which the rest of the table uses" if self.fits(cell) else ""
             raise ValueError(f"{cell[:40]!r} is not a number{cause}")
         if self.decimal is None and "," in cell:
             raise ValueError(f"in {cell!r} the comma may mark decimals or thousands; set the `decimal` option")
+        if "." in cell:
+            self.decimal = mark  # later chunks must read as this one did
         return cell.translate(_PLAIN[mark])
 
     def exact(self, cell: str) -> int | float:

@@ -30,11 +30,13 @@ class TableFormat:
         encoding: Such as ``utf-8`` or ``cp1252``.
         delimiter: The character between cells.
         decimal: The decimal mark.
+        columns: The names of the columns, for a table with no header.
     """
 
     encoding: str | None = None
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
+    columns: list[str] | None = None
 
 
 def column_key(name: str) -> str:
@@ -56,10 +58,11 @@ def read_table(
     """
     raw = _sheet_rows(path) if path.suffix.lower() in {".xlsx", ".xlsm"} else _text_rows(path, form)
     rows = ((line, cells) for line, untrimmed in raw if any(cells := [cell.strip() for cell in untrimmed]))
-    top = list(itertools.islice(rows, MAX_TITLE_ROWS + 1))
+    top = [(0, form.columns)] if form.columns else []
+    top += itertools.islice(rows, MAX_TITLE_ROWS + 1)
     require(bool(top), f"{path} is empty.")
     known = [len({key for key in map(column_key, cells) if is_known(key)}) for _, cells in top]
-    place = known.index(max(known))
+    place = 0 if form.columns else known.index(max(known))
     header_line, header = top[place][0], [column_key(cell) for cell in top[place][1]]
     repeated = [name for name, count in Counter(header).items() if count > 1 and is_known(name)]
     require(not repeated, f"{path}, line {header_line}: the column {repeated[:1]} stands twice. Rename one.")

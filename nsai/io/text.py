@@ -10,6 +10,7 @@ import chardet
 from nsai.errors import UserError
 
 _SAMPLE_BYTES = 4_000_000
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -37,6 +38,10 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 def read_text(path: Path, encoding: str | None = None) -> str:
     return "".join(read_lines(path, encoding))
+
+
+def json_line(record: Any) -> bytes:
+    return _ENCODER.encode(record).encode() + b"\n"
 
 
 def read_json_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -1,0 +1,125 @@
+"""Evidence chains, read off the same numbers as the answers.
+
+A chain is flat: each fact has one entry, and a rule's premises name further entries. So its size is linear in the
+rule base, however deep that is and however many proofs share a fact.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from nsai.io.cells import MISSING
+from nsai.rules.binding import Binding
+from nsai.rules.inference import Inference
+from nsai.rules.rulebase import RuleBase
+
+Evidence = dict[str, dict[str, Any]]
+
+HOLDS = 0.5
+_FIRED = 0.01
+_DIGITS = 6
+
+
+def rounded(values: Tensor) -> list[list[float | None]]:
+    """``[batch, n]`` for JSON, with ``None`` for NaN."""
+    array = values.detach().cpu().double().numpy().round(_DIGITS)
+    return np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload]
+
+
+class Explainer:
+    """Writes each case's chain in the rule file's own names.
+
+    Args:
+        binding: Says where the observed facts came from.
+        applied: The rules with the weights and strengths that the engine used.
+    """
+
+    def __init__(self, binding: Binding, applied: RuleBase) -> None:
+        self._binding, self._base = binding, applied
+        self._ids = [fact.id for fact in applied.facts]
+        self._fact_heads = [
+            _present(name=fact.name, source=source, when=fact.when if source == "when" else None)
+            for fact, source in zip(applied.facts, binding.sources, strict=True)
+        ]
+        self._rule_heads = [
+            _present(
+                rule=rule.id,
+                name=rule.name,
+                weight=rule.weight,
+                strengths=rule.strengths,
+                at_least=rule.at_least,
+                hard=rule.hard or None,
+            )
+            for rule in applied.rules
+        ]
+
+    def explain(
+        self, inference: Inference, cells: Mapping[str, Sequence[str]], roots: Sequence[int]
+    ) -> Iterator[Evidence]:
+        """For each case, the entries of ``roots`` and of all that their chains rest on.
+
+        Args:
+            inference: The engine's output.
+            cells: The text of each of the binding's input columns.
+            roots: Fact positions.
+        """
+        lower, upper = inference.log_lower.exp(), inference.log_upper.exp()
+        tensors = (inference.confidences, lower, upper, *inference.firing)
+        for row, numbers in enumerate(zip(*map(rounded, tensors), strict=True)):
+            yield self._chain(roots, {name: column[row] for name, column in cells.items()}, *numbers)
+
+    def _chain(self, roots: Sequence[int], cells: dict[str, str], *numbers: list[Any]) -> Evidence:
+        confidences, lower, upper, least, most = numbers
+        base, evidence = self._base, {}
+        pending, listed = list(roots), set(roots)
+        for fact in pending:  # grows as it goes
+            entry = evidence[self._ids[fact]] = {"confidence": confidences[fact], **self._fact_heads[fact]}
+            if fact in self._binding.cells:
+                entry["cells"] = {name: cells[name] for name in self._binding.cells[fact]}
+            elif fact in base.supports:
+                holds = lower[fact] >= HOLDS
+                rules = [rule for rule in base.supports[fact] if not holds or most[rule] >= _FIRED]
+                entry["rules"] = [self._rule_entry(rule, least[rule], most[rule], confidences) for rule in rules]
+                for premise, _ in (premise for rule in rules for premise in base.premises[rule]):
+                    if premise not in listed:
+                        listed.add(premise)
+                        pending.append(premise)
+            if lower[fact] != upper[fact]:
+                entry["between"] = [lower[fact], upper[fact]]
+                entry["empty_cells"] = self._empty_cells(fact, cells, *numbers[1:])
+        return evidence
+
+    def _rule_entry(self, number: int, least: float, most: float, confidences: list[Any]) -> dict[str, Any]:
+        rule = self._base.rules[number]
+        values = [
+            round(1 - confidences[fact], _DIGITS) if negated and confidences[fact] is not None else confidences[fact]
+            for fact, negated in self._base.premises[number]
+        ]
+        entry = {**self._rule_heads[number], "value": least if least == most else None}
+        entry["premises"] = dict(zip(rule.premises, values, strict=True))
+        if most < HOLDS * rule.weight:
+            strengths = rule.strengths or [1.0] * len(values)
+            costs = {
+                text: s * (1 - p) for text, p, s in zip(rule.premises, values, strengths, strict=True) if p is not None
+            }
+            worst = sorted(costs, key=costs.__getitem__, reverse=True)
+            entry["stopped_by"] = [text for text in worst if costs[text] > HOLDS] or worst[:1]
+        return entry
+
+    def _empty_cells(self, fact: int, cells: dict[str, str], *bounds: list[Any]) -> list[str]:
+        """The columns at the end of every path along which the bounds differ."""
+        lower, upper, least, most = bounds
+        pending, seen = [fact], {fact}
+        for current in pending:
+            open_rules = (rule for rule in self._base.supports.get(current, ()) if least[rule] != most[rule])
+            unsure = {p for rule in open_rules for p, _ in self._base.premises[rule] if lower[p] != upper[p]} - seen
+            pending += sorted(unsure)
+            seen |= unsure
+        names = (name for current in pending for name in self._binding.cells.get(current, ()))
+        return [name for name in dict.fromkeys(names) if cells[name].casefold() in MISSING]
+
+
+def _present(**fields: Any) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}

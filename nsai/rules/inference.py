@@ -1,0 +1,47 @@
+"""What the engine returns."""
+
+import functools
+
+import torch
+from torch import Tensor
+
+
+class Inference:
+    """Every fact's confidence as a lower and an upper bound, which differ only where an unknown input matters.
+
+    Attributes:
+        log_lower: ``[batch, facts]``, differentiable.
+        log_upper: The same tensor, unless some input was unknown.
+        converged: Whether every cycle reached its fixed point within ``max_steps``.
+    """
+
+    def __init__(self, table: Tensor, fired: list[Tensor], order: Tensor, bounded: bool, converged: bool) -> None:
+        self.bounded, self.converged = bounded, converged
+        self.log_lower, self.log_upper = self._bounds(table)
+        self._fired, self._order, self._columns = fired, order, table.shape[1]
+
+    @property
+    def confidences(self) -> Tensor:
+        """``[batch, facts]``, with NaN for a fact that hangs on an unknown.
+
+        One that holds in any case (0.5 or more) has its lower bound.
+        """
+        lower = self.log_lower.exp()
+        if not self.bounded:
+            return lower
+        return lower.masked_fill((self.log_upper.exp() - lower > 1e-6) & (lower < 0.5), torch.nan)
+
+    @functools.cached_property
+    def firing(self) -> tuple[Tensor, Tensor]:
+        """The bounds on each rule's value, ``[batch, rules]`` in the file's order, without gradient."""
+        idle = self.log_lower.new_full((1, self._columns), -torch.inf)  # a rule for an observed fact
+        return self._bounds(torch.cat([*self._fired, idle]).index_select(0, self._order).exp())
+
+    def _bounds(self, table: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper = table.T.chunk(2) if self.bounded else [table.T] * 2
+        return lower, upper
+
+
+def swap_bounds(table: Tensor) -> Tensor:
+    """For ``[rows, 2·batch]``, lower bounds beside upper ones."""
+    return table.roll(table.shape[1] // 2, dims=1)

@@ -1,0 +1,49 @@
+"""Rules over a table, with no training."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from nsai.errors import require
+from nsai.io.tables import TableFormat
+from nsai.rules.binding import Binding, named_columns
+from nsai.rules.columns import read_columns
+from nsai.rules.engine import RuleEngine
+from nsai.rules.evidence import Explainer, rounded
+from nsai.rules.rulebase import RuleBase
+from nsai.rules.settings import Semantics
+
+_VALUES_A_CHUNK = 200_000
+
+
+def run_rules(
+    rules: RuleBase,
+    table: Path,
+    form: TableFormat = TableFormat(),
+    semantics: Semantics = Semantics(),
+    evidence: bool = True,
+) -> Iterator[dict[str, Any]]:
+    """For each row, ``{"facts": {id: confidence}, "evidence": ...}``. It streams, so memory stays flat."""
+    binding = Binding(rules)
+    require(
+        not binding.perceived,
+        f"{', '.join(binding.perceived[:8])} come from perception, which needs a trained network. "
+        "Use `nsai fit` and `nsai predict`, or give them a column or a `when:`.",
+    )
+    engine, explainer = RuleEngine(rules, semantics), Explainer(binding, rules)
+    ids = [fact.id for fact in rules.facts]
+    roots = list(dict.fromkeys([*rules.final, *rules.supports]))
+    rows = min(max(_VALUES_A_CHUNK // (len(ids) + len(rules.rules) + 1), 16), 4096)
+    for columns in read_columns(Path(table), named_columns(rules), form, rows):
+        binding.check(columns.frame.columns, columns.origin)
+        columns.learn_numbers(binding.input_columns)
+        inference = engine(torch.from_numpy(binding.observe(columns)))
+        cells = {name: columns.text(name) for name in binding.input_columns}
+        chains = explainer.explain(inference, cells, roots) if evidence else None
+        for confidences in rounded(inference.confidences):
+            record: dict[str, Any] = {"facts": dict(zip(ids, confidences, strict=True))}
+            if chains:
+                record["evidence"] = next(chains)
+            yield record if inference.converged else record | {"converged": False}

@@ -1,0 +1,49 @@
+"""How the engine combines confidences, and what it learns."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from nsai.errors import require
+
+
+@dataclass(frozen=True)
+class Semantics:
+    """How confidences combine.
+
+    Args:
+        kind: ``product`` has a product for AND and a noisy-OR, and ``minmax`` has min and max. ``sigmoid`` is
+            the source article's update as it stands, which is not logic: it lets even observed facts decay.
+        max_steps: The most iterations of a cycle; by default 100 more than its facts. For ``sigmoid``, the
+            number of updates; by default 5.
+        threshold: For ``sigmoid``, the level at which a premise counts for nothing either way.
+        alpha: For ``sigmoid``, the steepness of the match.
+        damping: For ``sigmoid``, the share of each update that is taken.
+    """
+
+    kind: Literal["product", "minmax", "sigmoid"] = "product"
+    max_steps: int | None = None
+    threshold: float = 0.5
+    alpha: float = 5.0
+    damping: float = 0.3
+
+    def __post_init__(self) -> None:
+        require(self.max_steps is None or self.max_steps > 0, f"max_steps must be at least 1, not {self.max_steps}.")
+        require(0 < self.damping <= 1, f"damping must be above 0 and at most 1, not {self.damping}.")
+
+
+@dataclass(frozen=True)
+class Learning:
+    """What training may change in rules that are not hard.
+
+    Args:
+        weights: Whether each rule's weight is learned.
+        strengths: Whether each premise's strength is, in rules of more than one.
+        slack: How far from 0 and 1 they start. At exactly 1, a false premise would leave no gradient.
+    """
+
+    weights: bool = True
+    strengths: bool = True
+    slack: float = 0.02
+
+    def __post_init__(self) -> None:
+        require(1e-4 <= self.slack <= 0.5, f"slack must be between 0.0001 and 0.5, not {self.slack}.")
