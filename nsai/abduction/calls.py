@@ -19,6 +19,8 @@ def call(method: Callable[..., T], *arguments: Any) -> T:
     except Exception as error:
         place = traceback.extract_tb(error.__traceback__)[-1]
         shown = ", ".join(map(reprlib.repr, arguments))
+        if place.filename == __file__:  # the call itself failed
+            raise UserError(f"{method.__qualname__} has the wrong parameters ({error}). The first is `self`.") from None
         raise UserError(
             f"{place.filename}, line {place.lineno}: {method.__qualname__}({shown}) raised "
             f"{type(error).__name__}: {error}. nsai asks about every reading of every length in the data; "

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from nsai.abduction.knowledge import Emit, KnowledgeBase, Result, State, StepwiseKnowledgeBase, Symbol
+from nsai.abduction.knowledge import Emit, KnowledgeBase, Result, State, StepwiseKnowledgeBase, Symbol, require_instance
 from nsai.abduction.results import plain
 from nsai.errors import require
 
@@ -98,4 +98,6 @@ def _passes(result: Result | None) -> bool:
 
 def _symbols_of(rules: Sequence[KnowledgeBase]) -> list[Symbol]:
     require(len(rules) > 0, "Composed knowledge needs at least one rule.")
+    for rule in rules:
+        require_instance(rule)
     return list(dict.fromkeys(symbol for rule in rules for symbol in rule.symbols))

@@ -8,7 +8,7 @@ from torch import Tensor
 from nsai.abduction.examples import ABSENT, Batch
 from nsai.abduction.outputs import Evaluation
 from nsai.abduction.reasoner import Reasoner
-from nsai.abduction.teacher import obeying
+from nsai.abduction.teacher import mean_reading, obeying
 
 
 def raw_reading(batch: Batch, log_probs: Tensor) -> Tensor:
@@ -16,7 +16,7 @@ def raw_reading(batch: Batch, log_probs: Tensor) -> Tensor:
     return log_probs.argmax(-1).where(batch.seen, batch.labels)
 
 
-def evaluate(reasoner: Reasoner, batch: Batch, log_probs: Tensor, frequencies: Tensor) -> Evaluation:
+def evaluate(reasoner: Reasoner, batch: Batch, log_probs: Tensor) -> Evaluation:
     raw = raw_reading(batch, log_probs)
     consistent = [
         length > 0 and reasoner.explains(reading[:length], result)
@@ -24,15 +24,17 @@ def evaluate(reasoner: Reasoner, batch: Batch, log_probs: Tensor, frequencies: T
     ]
     best = reasoner.abduce(obeying(batch.labels, log_probs), batch.results, batch.lengths, hard=True)
     corrected = best.posterior.argmax(-1).where(best.explained[:, None] & (raw != ABSENT), raw)
-    by_chance = frequencies.log() * batch.seen[..., None]
-    information = _log_likelihood(reasoner, batch, log_probs) - _log_likelihood(reasoner, batch, by_chance)
+    by_chance = mean_reading(batch, log_probs).log() * batch.seen[..., None]
+    fit = _log_likelihood(reasoner, batch, log_probs)
+    # The fit alone is perfect for a collapsed network, and the gain over chance alone is blind to calibration.
+    score = fit + (fit - _log_likelihood(reasoner, batch, by_chance))
     return Evaluation(
         log_probs=log_probs,
         raw=raw,
         corrected=corrected,
         consistent=raw.new_tensor(consistent).bool(),
         explained=best.explained,
-        information=information,
+        score=score,
     )
 
 

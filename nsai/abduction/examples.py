@@ -78,10 +78,18 @@ class Examples:
         labels: Sequence[Sequence[Symbol | None]] | Tensor | None = None,
     ) -> Self:
         """Examples of one length, from ``[examples, slots, ...]`` inputs and any results and labels."""
-        count, length = inputs.shape[:2]
-        rows = labels.tolist() if isinstance(labels, Tensor) else labels or [[None] * length] * count
-        stated = [None] * count if results is None else results.tolist() if isinstance(results, Tensor) else results
+        inputs = torch.as_tensor(inputs)
         require(inputs.ndim > 2, f"inputs must be [examples, slots, ...], not {list(inputs.shape)}.")
+        require(bool(inputs.isfinite().all()), "inputs holds NaN or infinity. Fill in or drop those examples.")
+        count, length = inputs.shape[:2]
+        rows = labels.tolist() if isinstance(labels, Tensor | np.ndarray) else labels or [[None] * length] * count
+        stated = (
+            [None] * count
+            if results is None
+            else results.tolist()
+            if isinstance(results, Tensor | np.ndarray)
+            else results
+        )
         require(len(stated) == count, f"There are {count} examples and {len(stated)} results.")
         require([len(row) for row in rows] == [length] * count, f"labels must be {count} rows of {length}.")
         symbols = list(dict.fromkeys(label for row in rows for label in row if label is not None))

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 from torch import Tensor
 
 from nsai.abduction.evaluation import raw_reading
-from nsai.abduction.examples import Batch
+from nsai.abduction.examples import ABSENT, Batch
 from nsai.abduction.knowledge import Result, Symbol
 from nsai.abduction.reasoner import Reasoner
 from nsai.abduction.teacher import obeying
@@ -39,18 +39,20 @@ def explain(reasoner: Reasoner, batch: Batch, log_probs: Tensor, checks_only: bo
         checks_only: Whether the knowledge only says what is valid. The prediction is then the reading.
     """
     weights = obeying(batch.labels, log_probs)
-    allowed, log_best = _best_readings(reasoner, weights, batch.results, batch.lengths)
+    allowed, _ = _best_readings(reasoner, weights, batch.results, batch.lengths)
     log_agreement = reasoner.abduce(weights, batch.results, batch.lengths).log_weight
+
+    # The answer is the model's own: it takes known slots from the file, and neither labels nor results.
+    unaided = obeying(batch.labels.masked_fill(batch.seen, ABSENT), log_probs)
+    assumed = batch.results if checks_only else [None] * len(allowed)
+    chosen, log_chosen = _best_readings(reasoner, unaided, assumed, batch.lengths)
     if checks_only:
-        answers: list[Any] = [reading and _named(reasoner, reading) for reading in allowed]
-        confidences = (log_best - log_agreement).exp().nan_to_num(0)
+        answers: list[Any] = [reading and _named(reasoner, reading) for reading in chosen]
+        log_confidences = log_chosen - reasoner.abduce(unaided, assumed, batch.lengths).log_weight
     else:
-        unaided = allowed
-        if any(result is not None for result in batch.results):
-            unaided, _ = _best_readings(reasoner, weights, [None] * len(allowed), batch.lengths)
-        answers = [reading and reasoner.deduce(reading) for reading in unaided]
-        given_labels = log_probs.new_zeros(()).where(weights.isfinite() & (batch.labels >= 0)[..., None], weights)
-        confidences = reasoner.abduce(given_labels, answers, batch.lengths).log_weight.exp()
+        answers = [reading and reasoner.deduce(reading) for reading in chosen]
+        log_confidences = reasoner.abduce(unaided, answers, batch.lengths).log_weight
+    confidences = log_confidences.exp().nan_to_num(0)
 
     raws, sureness = raw_reading(batch, log_probs).tolist(), log_probs.amax(-1).exp().tolist()
     agreements, confident = log_agreement.exp().clamp_max(1).tolist(), confidences.clamp_max(1).tolist()

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from nsai.errors import require
+
 # Users choose these types, so that their overrides may narrow them freely.
 Symbol: TypeAlias = Any
 State: TypeAlias = Any
@@ -46,6 +48,11 @@ class KnowledgeBase(ABC):
         return None
 
 
+def require_instance(knowledge: object) -> None:
+    name = getattr(knowledge, "__name__", repr(knowledge))
+    require(isinstance(knowledge, KnowledgeBase), f"Knowledge must be a KnowledgeBase object, such as {name}().")
+
+
 class Emit(NamedTuple):
     """What ``step`` returns to move to ``state`` and also produce the next piece of the result."""
 
@@ -83,6 +90,10 @@ class StepwiseKnowledgeBase(KnowledgeBase):
 
     def split(self, result: Result, length: int) -> Sequence[Any]:
         """The outputs that make ``result``: the inverse of ``join``. Asked only if some step emits."""
+        require(
+            isinstance(result, tuple),
+            f"{type(self).__name__} emits outputs, so it needs `join` and `split` to turn them into a result and back.",
+        )
         return tuple(result)
 
     def deduce(self, reading: Sequence[Symbol]) -> Result | None:

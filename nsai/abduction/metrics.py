@@ -11,7 +11,7 @@ _SLOTS_REPORTED = 8
 _RATIOS = (
     "accuracy",
     "unexplained",
-    "information",
+    "score",
     "symbol_accuracy",
     "corrected_symbol_accuracy",
     "corrected_accuracy",
@@ -39,7 +39,7 @@ class ReadingMetrics(Metric):
         ratios = [
             (evaluation["consistent"], reasoned),
             (reasoned & ~evaluation["explained"], reasoned),
-            (evaluation["information"], batch.seen),
+            (evaluation["score"], batch.seen),
             (right, judged),
             (mended, judged),
             (wholly_judged & (mended == judged).all(dim=1), wholly_judged),

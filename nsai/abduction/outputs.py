@@ -19,4 +19,4 @@ class Evaluation(TypedDict):
     corrected: Tensor  # the most probable reading that explains the result; the raw one where none does
     consistent: Tensor  # [batch], whether the raw reading gives the result
     explained: Tensor  # [batch], whether any reading does
-    information: Tensor  # [batch], in nats: how much better the inputs explain result and labels than chance
+    score: Tensor  # [batch], the log-likelihood of result and labels, plus its gain over the average reading's

@@ -41,11 +41,11 @@ class SymbolReader(nn.Module):
         inputs = self.standardize(inputs)
         shared, *separate = self.networks
         if not separate:
-            return Tensor.float(shared(inputs)).log_softmax(-1)
+            return shared(inputs).log_softmax(-1, dtype=inputs.dtype)
         own = [slots == slot for slot in self.separate_slots]
         logits = inputs.new_zeros(len(inputs), self.symbols)
         for network, chosen in zip(self.networks, [~torch.stack(own).any(dim=0), *own], strict=True):
-            logits[chosen] = network(inputs[chosen]).float()
+            logits[chosen] = network(inputs[chosen]).to(logits.dtype)
         return logits.log_softmax(-1)
 
     def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -76,8 +76,9 @@ class SymbolReader(nn.Module):
                 device = next(network.parameters(), torch.empty(0)).device
                 output = network(torch.zeros(2, *self.input_shape, device=device))
         except (RuntimeError, ValueError) as error:
+            hint = " For rows of features, use nsai.networks.MLP." * (len(self.input_shape) == 1)
             raise UserError(
-                f"The network {name} cannot take inputs of shape {list(self.input_shape)}: {error}"
+                f"The network {name} cannot take inputs of shape {list(self.input_shape)}: {error}.{hint}"
             ) from error
         require(
             isinstance(output, Tensor) and output.ndim == 2 and len(output) == 2,

@@ -12,7 +12,7 @@ from nsai.abduction.calls import call, slot_alphabets, symbol_indices
 from nsai.abduction.enumeration import Enumeration
 from nsai.abduction.graph import NO_READING, Graph
 from nsai.abduction.inference import Abduction, infer
-from nsai.abduction.knowledge import KnowledgeBase, Result, Symbol
+from nsai.abduction.knowledge import KnowledgeBase, Result, Symbol, require_instance
 from nsai.abduction.results import matches, plain
 from nsai.abduction.search import Search
 from nsai.abduction.unrolling import Unrolling
@@ -49,6 +49,7 @@ class Reasoner:
     """
 
     def __init__(self, knowledge: KnowledgeBase, limits: SearchLimits | None = None) -> None:
+        require_instance(knowledge)
         self.knowledge = knowledge
         self._indices = symbol_indices(knowledge)
         self.symbols = list(self._indices)
@@ -84,6 +85,13 @@ class Reasoner:
             retry = infer(attempt.graphs(log_weights, results, open_lengths), log_weights, hard)
             found = Abduction(found.posterior + retry.posterior, found.log_weight.maximum(retry.log_weight))
         return found
+
+    def is_exact(self, lengths: Sequence[int]) -> bool:
+        """Whether examples of these lengths are reasoned about in full, with no search."""
+        return not any(isinstance(self._attempts[-1].form(length), Search) for length in set(lengths) if length)
+
+    def is_enumerated(self, length: int) -> bool:
+        return isinstance(self._attempts[-1].form(length), Enumeration)
 
     def alphabets(self, length: int) -> list[frozenset[int]]:
         """For each slot, the indices of the symbols that can stand there."""
@@ -126,9 +134,7 @@ class _Compiled:
         key = (length, result, type(result))  # 3 is exact, and 3.0 is not
         if (graph := self._graphs.get(key)) is not None:
             return graph
-        if length not in self._forms:
-            self._forms[length] = self._compile(length)
-        form = self._forms[length]
+        form = self.form(length)
         if isinstance(form, Search):
             return form.graph(result, log_weights[row])
         graph = form.graph(result)
@@ -136,6 +142,11 @@ class _Compiled:
             self._edges += graph.edges.shape[1]
             self._graphs[key] = graph
         return graph
+
+    def form(self, length: int) -> Enumeration | Unrolling | Search:
+        if length not in self._forms:
+            self._forms[length] = self._compile(length)
+        return self._forms[length]
 
     def _compile(self, length: int) -> Enumeration | Unrolling | Search:
         knowledge, limits, symbols = self._knowledge, self._limits, list(self._indices)

@@ -38,6 +38,7 @@ class RunCheckpoints(Checkpoint):
         self.folder, self._config = Path(folder), config
         self.best_scores: dict[str, float] = {}
         self._scores: dict[str, float] = {}
+        self._comparable = True  # whether a resumed run's scores mean what the earlier ones did
 
     @property
     def best_model_path(self) -> str:
@@ -75,11 +76,15 @@ class RunCheckpoints(Checkpoint):
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(KEY, {})["config"] = self._config
 
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        earlier, now = checkpoint[KEY].get("config") or {}, self._config or {}
+        self._comparable = all(earlier.get(key) == now.get(key) for key in ("model", "data"))
+
     def state_dict(self) -> dict[str, Any]:
         return {"best_scores": self.best_scores}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_scores = state_dict["best_scores"]
+        self.best_scores = state_dict["best_scores"] if self._comparable else {}
 
     def _keep_as_best(self, path: Path) -> None:
         with path.open("rb") as source, replacing(Path(self.best_model_path)) as best:

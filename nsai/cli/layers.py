@@ -81,7 +81,7 @@ class Layers:
             )
             raise UserError(
                 f"{checkpoint} names Python code outside nsai ({', '.join(unasked)}), which nsai imports only "
-                f"when a config of yours names it. If you trust the run, use its config:\n  {command}"
+                f"when a config of yours names it. If you trust the run, use its config.yaml:\n  {command}"
             )
         return config
 

@@ -20,6 +20,13 @@ _NOISE = re.compile(
     r"Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|Expected a path but"
 )
 
+_HINTS = {
+    "No module named": "Put the module beside the config, or name its folder with --import_from.",
+    "is abstract": "Check the spelling of its methods, such as `deduce` or `step`.",
+    "mapping values are not allowed": "Name a class as module.Class, not by its file.",
+    "is not accepted": "--print_config shows the options.",
+}
+
 # A stored setting must mean the same file from any working folder.
 register_type(Path, deserializer=lambda path: Path(path).expanduser().absolute(), type_check=isinstance)
 
@@ -45,4 +52,5 @@ def _plainly(message: str) -> str:
     lines = (line.strip().removeprefix("- ") for line in _KEY.sub("", message).splitlines())
     causes = dict.fromkeys(_CLASS.sub(r"\1", line) for line in lines if line and not _NOISE.match(line))
     setting = f"{'.'.join(keys)}: " if keys else ""
-    return f"{setting}{' '.join(causes).rstrip('.')}. Add --print_config to a working command to see every setting."
+    said = f"{setting}{' '.join(causes)}"
+    return " ".join([said, *(hint for sign, hint in _HINTS.items() if sign in said and hint not in said)])

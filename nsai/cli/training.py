@@ -17,7 +17,7 @@ from nsai.callbacks.checkpoints import SafeCheckpointIO
 from nsai.cli.console import ProgressBar, set_up_console
 from nsai.cli.layers import Layers
 from nsai.cli.parser import Parser
-from nsai.cli.runs import closing_lines, new_run_folder, run_folder_of, write_test_metrics
+from nsai.cli.runs import checked_output, closing_lines, new_run_folder, run_folder_of, write_test_metrics
 from nsai.datamodules import Data
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import foreign_classes, only_trusted_imports
@@ -102,12 +102,7 @@ class TrainingCLI(LightningCLI):
             overrides |= {"logger": given.logger or False, "enable_checkpointing": False}
         if self._command == "predict":
             self.datamodule.predict_input = self.config.predict.input
-            output = self.config.predict.output
-            require(
-                output is None or output.resolve() != self.config.predict.input.resolve(),
-                "--output would overwrite --input.",
-            )
-            callbacks.append(PredictionWriter(output))
+            callbacks.append(PredictionWriter(checked_output(self.config.predict.output, self.config.predict.input)))
         return super().instantiate_trainer(**overrides)
 
     def _start_run(self, given: Any, callbacks: list[Callback]) -> dict[str, Any]:
@@ -129,6 +124,11 @@ class TrainingCLI(LightningCLI):
 
     def after_fit(self) -> None:
         if self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
+            require(
+                not (self._layers.checkpoint and self.trainer.checkpoint_callbacks)
+                or self._checkpoints.folder.exists(),
+                "That run had already finished. To train it further, raise --trainer.max_epochs.",
+            )
             scores = self._checkpoints.best_scores
             print(closing_lines(self._folder, scores, self.model.headlines, bool(self._settings["import_from"])))
 

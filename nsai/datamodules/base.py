@@ -60,7 +60,7 @@ class Data(LightningDataModule, ABC):
 
 def held_out(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:
     """The ids to train on and, drawn by ``seed``, at least one to validate on. Both are in order."""
-    require(0 < share < 1, f"val_fraction must be between 0 and 1, not {share}.")
+    require(0 < share < 1, f"val_fraction must be above 0 and below 1, not {share}.")
     require(count > 1, "One example is too few to hold some out for validation.")
     order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
     size = min(max(round(count * share), 1), count - 1)

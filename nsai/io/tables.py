@@ -18,6 +18,7 @@ from nsai.io.text import read_lines
 
 MAX_TITLE_ROWS = 50
 _SAMPLE_LINES = 200
+_TOTALS = {"total", "totals", "grand total"}
 
 Row = tuple[int, list[str]]
 
@@ -68,11 +69,20 @@ def read_table(
     require(not repeated, f"{path}, line {header_line}: the column {repeated[:1]} stands twice. Rename one.")
     named = [header.index(name) for name in dict.fromkeys(header) if name]
 
-    body = itertools.chain(top[place + 1 :], rows)
+    body = _without_total(path, itertools.chain(top[place + 1 :], rows))
     while chunk := list(itertools.islice(body, chunk_rows)):
         fitted = [_fitted(path, row, header) for row in chunk]
         yield pd.DataFrame(fitted, index=[line for line, _ in chunk], columns=header, dtype=object).iloc[:, named]
     require(len(top) > place + 1, f"{path} has a header and no rows.")
+
+
+def _without_total(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
+    for row, following in itertools.pairwise(itertools.chain(rows, [(0, [])])):
+        if not following[1] and column_key(next(filter(None, row[1]))).rstrip(":") in _TOTALS:
+            raise UserError(
+                f"{path}, line {row[0]} looks like a row of totals. Delete it, or move it up if it is data."
+            )
+        yield row
 
 
 def _fitted(path: Path, row: Row, header: Sequence[str]) -> list[str]:

@@ -49,7 +49,7 @@ class AbductiveLearner(Learner):
         warmup: The share of the steps over which the learning rate rises, before its cosine decay.
     """
 
-    monitor = "val/information"
+    monitor = "val/score"
     headlines = {"val/accuracy": "of results", "val/symbol_accuracy": "of symbols"}  # noqa: RUF012
 
     reader: SymbolReader
@@ -109,6 +109,7 @@ class AbductiveLearner(Learner):
 
     def classify(self, inputs: Tensor) -> list[Symbol]:
         """The symbol of each of ``[inputs, ...]``, by the shared network alone."""
+        inputs = torch.as_tensor(inputs)
         reader = self._trained_reader(inputs)
         with evaluating(reader):
             log_probs = reader(inputs.to(self.device), torch.full((len(inputs),), ABSENT, device=self.device))
@@ -140,6 +141,7 @@ class AbductiveLearner(Learner):
         self._unexplained = torch.zeros((), device=self.device)
 
     def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
         if self.teacher.mode != "abduction":
             return
         count = self.trainer.strategy.reduce(self._unexplained, reduce_op="sum")
@@ -153,7 +155,7 @@ class AbductiveLearner(Learner):
 
     def validation_step(self, batch: Batch) -> Evaluation:
         batch = self._completed(batch)
-        evaluation = evaluate(self.reasoner, batch, self(batch), self.frequencies)
+        evaluation = evaluate(self.reasoner, batch, self(batch))
         self.metrics.update(batch, evaluation)
         return evaluation
 
@@ -169,7 +171,7 @@ class AbductiveLearner(Learner):
         self.report("val", self.metrics)
 
     def on_test_epoch_end(self) -> None:
-        self.report("test", self.metrics, leave_out={"information"})  # it is in nats, and only picks checkpoints
+        self.report("test", self.metrics, leave_out={"score"})  # it is in nats, and only picks checkpoints
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
@@ -197,6 +199,8 @@ class AbductiveLearner(Learner):
         self._has_labels = bool((examples.labels != ABSENT).any())
         self.checks_only = all(result is None or result is True for result in examples.results)
         length = max(examples.lengths)
+        if not self._has_labels:
+            self._require_an_explanation(examples)
         truthful = self.checks_only and length > 0 and isinstance(self.reasoner.some_result(length), bool)
         self._usual_result = True if truthful else None
         if self.checks_only and not self._has_labels:
@@ -204,7 +208,7 @@ class AbductiveLearner(Learner):
             require(
                 float(self.reasoner.abduce(uniform, [self._usual_result]).log_weight) < -1e-4,
                 "There is nothing to learn from: the training examples have no results and no labels, "
-                "and the knowledge allows every reading.",
+                "and the knowledge allows every reading. Results go in a column named `result`.",
             )
         if not hasattr(self, "reader"):
             self.reader = self._make_reader(tuple(examples.inputs.shape[1:]))
@@ -214,6 +218,17 @@ class AbductiveLearner(Learner):
             all(0 <= slot < slots for slot in self.reader.separate_slots),
             f"separate_slots must be between 1 and {slots}, the length of the longest example.",
         )
+
+    def _require_an_explanation(self, examples: Examples) -> None:
+        sample = examples.batch(torch.linspace(0, len(examples) - 1, 64).long())
+        weights = torch.zeros(*sample.seen.shape, len(self.reasoner.symbols))
+        if self.reasoner.is_exact(sample.lengths):
+            require(
+                bool(self.reasoner.abduce(weights, sample.results, sample.lengths).explained.any()),
+                f"The knowledge explains no training example. The first has the result {sample.results[0]!r}, and "
+                f"one reading of that length gives {self.reasoner.some_result(sample.lengths[0])!r}. Check that "
+                "`deduce` returns a value, of the same kind as the results.",
+            )
 
     def _trained_reader(self, inputs: Tensor) -> SymbolReader:
         if not hasattr(self, "reader"):

@@ -54,21 +54,36 @@ class Learner(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         steps = self.trainer.estimated_stepping_batches
         self._total_steps = steps if steps > 0 else math.inf
-        warm_steps = self.warmup * steps if 0 < steps < math.inf else 0
-
-        def factor(step: int) -> float:
-            if step + 1 < warm_steps:
-                return (step + 1) / warm_steps
-            return (1 + math.cos(math.pi * max(step - warm_steps, 0) / (self._total_steps - warm_steps))) / 2
-
-        optimizer = self.make_optimizer([parameter for parameter in self.parameters() if parameter.requires_grad])
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        require(bool(trained), "The model has no parameters to train.")
+        optimizer = self.make_optimizer(trained)
+        self._rates = [(group["lr"], group["weight_decay"]) for group in optimizer.param_groups]
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, self.lr_factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def lr_factor(self, step: int) -> float:
+        warm_steps = self.warmup * self._total_steps if self._total_steps < math.inf else 0
+        if step + 1 < warm_steps:
+            return (step + 1) / warm_steps
+        return (1 + math.cos(math.pi * max(step - warm_steps, 0) / (self._total_steps - warm_steps))) / 2
 
     def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
         # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
         fused = not self.trainer.gradient_clip_val
         return torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=fused)
+
+    def on_train_start(self) -> None:
+        """After a resume, the settings win over the rates that the checkpoint restored."""
+        for config in self.trainer.lr_scheduler_configs:
+            schedule = config.scheduler
+            schedule.base_lrs = [lr for lr, _ in self._rates]
+            for group, (lr, decay) in zip(schedule.optimizer.param_groups, self._rates, strict=True):
+                group.update(initial_lr=lr, lr=lr * self.lr_factor(schedule.last_epoch), weight_decay=decay)
+
+    def on_train_epoch_end(self) -> None:
+        """Comes before any checkpoint of the epoch."""
+        if not all(parameter.isfinite().all() for parameter in self.parameters()):
+            raise diverged(self.global_step)
 
     def on_train_epoch_start(self) -> None:
         # Dropout and augmentation then differ across ranks, and repeat after a resume.
@@ -108,12 +123,17 @@ class Learner(LightningModule):
         self._concerns = []
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        if not all(parameter.isfinite().all() for parameter in self.parameters()):
-            raise diverged(self.global_step)
         checkpoint.setdefault(KEY, {}).update(format=FORMAT, seed=self._seed)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._seed = checkpoint[KEY]["seed"]
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        try:
+            return super().load_state_dict(state_dict, strict, assign)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[-1].strip()[:300]
+            raise UserError(f"The checkpoint does not fit the model: {cause} Keep the network's settings.") from None
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -11,7 +11,7 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 200
 FUNCTIONS = ("abs", "min", "max", "matches", "empty")
 
-_QUOTED = re.compile(r"""`([^`]*)`|r?"((?:\\.|[^"\\])*)"|r?'((?:\\.|[^'\\])*)'""")
+_QUOTED = re.compile(r"""`([^`]*)`|(?:\br)?"((?:\\.|[^"\\])*)"|(?:\br)?'((?:\\.|[^'\\])*)'""")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Mod, ast.Pow)
 _TRUTHS = {"true": True, "false": False}
 

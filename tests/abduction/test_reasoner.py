@@ -66,6 +66,9 @@ class RandomMachine(StepwiseKnowledgeBase):
     def join(self, outputs):
         return "".join(outputs)
 
+    def split(self, result, length):
+        return list(result)
+
 
 def random_weights(seed, examples, symbols):
     """With ties, and with some symbols ruled out."""

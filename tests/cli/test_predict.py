@@ -25,6 +25,19 @@ def test_a_stated_result_corrects_the_reading_and_never_the_prediction(nsai, pro
     assert (impossible["explanation"]["reading"], impossible["explanation"]["agreement"]) == (None, 0)
 
 
+def test_labels_do_not_leak_into_the_prediction(nsai, project, trained):
+    (project / "new.csv").write_text("input1,input2,label1\nscans/0.png,scans/1.png,\nscans/0.png,scans/1.png,7\n")
+    free, labelled = nsai("predict", *trained, "--input", project / "new.csv").records
+    assert (labelled["prediction"], labelled["confidence"]) == (free["prediction"], free["confidence"])
+    assert labelled["explanation"]["reading"][0] == 7
+
+
+def test_the_output_replaces_only_predictions(nsai, project, trained):
+    before = (project / "train.csv").read_text()
+    nsai("predict", *trained, "--input", project / "test.csv", "--output", project / "train.csv", status=1)
+    assert (project / "train.csv").read_text() == before
+
+
 def test_a_folder_of_symbols_is_classified(nsai, project, trained):
     (project / "scans" / "Thumbs.db").write_text("stray")
     records = nsai("predict", *trained, "--input", project / "scans").records
@@ -33,13 +46,13 @@ def test_a_folder_of_symbols_is_classified(nsai, project, trained):
 
 
 def test_a_failed_prediction_keeps_the_earlier_output(nsai, project, trained):
-    Path("out.jsonl").write_text("earlier")
+    Path("out.jsonl").write_text(earlier := '{"id": 1, "prediction": 2}')
     with (project / "train.csv").open("a") as file:
         file.write("late,scans/0.png,scans/gone.png,3\n")
     error = nsai("predict", *trained, "--input", project / "train.csv", "--output=out.jsonl", status=1).err
     assert "line 152" in error
     assert "gone.png" in error
-    assert Path("out.jsonl").read_text() == "earlier"
+    assert Path("out.jsonl").read_text() == earlier
     assert not list(Path().glob(".*partial"))
 
 

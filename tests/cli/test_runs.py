@@ -102,6 +102,15 @@ def test_a_resumed_run_ends_as_an_unbroken_one(nsai):
     torch.testing.assert_close(*(weights(f"runs/digits_sum-{n}/checkpoints/best.ckpt") for n in (2, 3)))
 
 
+def test_flags_apply_to_a_resumed_run(nsai):
+    nsai("fit", *QUICK)
+    assert "already finished" in nsai("fit", "--ckpt_path", LAST, status=1).err
+    nsai("fit", "--ckpt_path", LAST, "--trainer.max_epochs=2", "--model.lr=1e-30", "--model.muon_lr=1e-30")
+    name, later = "reader.networks.0.1.weight", "runs/digits_sum-3/checkpoints/best.ckpt"
+    assert torch.equal(weights(LAST)[name], weights(later)[name])
+    assert torch.load(later)["epoch"] == 1
+
+
 def test_best_is_the_epoch_with_the_highest_score(nsai):
     Path("spoiler.py").write_text(
         "from lightning.pytorch import Callback\n"
@@ -122,7 +131,7 @@ def test_best_is_the_epoch_with_the_highest_score(nsai):
 
 
 def test_a_diverged_run_stops_and_saves_nothing(nsai):
-    assert "diverged" in nsai("fit", *QUICK, "--model.lr=1e30", status=1).err
+    assert "diverged" in nsai("fit", *QUICK, "--model.lr=1e38", "--model.muon_lr=1e38", status=1).err
     assert not Path(BEST).exists()
 
 

@@ -19,6 +19,11 @@ class Spelling(KnowledgeBase):
         return "".join(reading)
 
 
+class Blackjack(DigitSum):
+    def deduce(self, reading):
+        return "bust" if sum(reading) > 9 else sum(reading)
+
+
 def read(text, knowledge=None, name="list.csv"):
     Path(name).write_text(text)
     reasoner = Reasoner(knowledge or DigitSum())
@@ -58,6 +63,8 @@ def test_a_lone_labelled_symbol_is_outside_the_knowledge():
         (Luhn(), "0", False),
         (Spelling(), "07", "07"),
         (Spelling(), "na", "na"),
+        (Blackjack(), "bust", "bust"),
+        (Blackjack(), "9", 9),
     ],
 )
 def test_a_result_is_read_as_the_kind_that_the_knowledge_gives(knowledge, cell, result):

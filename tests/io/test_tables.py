@@ -49,6 +49,7 @@ def test_a_workbook():
     ("text", "message"),
     [
         ("", "is empty"),
+        ("name,result\na,1\nTotal,1\n", "line 3 looks like a row of totals"),
         ("name,result\n", "no rows"),
         ("name,result,result\na,1,2\n", "stands twice"),
         ("name,result\na,1\nb,2\nc,3,5\n", "line 4: more cells"),

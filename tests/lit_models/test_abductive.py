@@ -78,6 +78,23 @@ def test_unbalanced_symbols_are_learned_as_they_are():
     assert 8 not in read
 
 
+def test_with_one_dominant_symbol_the_best_score_goes_to_a_network_that_reads_the_rare_ones():
+    history = []
+
+    class Keep(Callback):
+        def on_validation_end(self, trainer, model):
+            history.append((trainer.callback_metrics["val/score"], trainer.callback_metrics["val/accuracy"]))
+
+    fitted(DigitSum(), sums(1000, [90.0, 6, 3, 1, 0, 0, 0, 0, 0, 0]), epochs=20, callbacks=[Keep()])
+    assert max(history)[1] >= 0.97 > history[0][1]
+
+
+def test_knowledge_that_explains_nothing_is_refused():
+    forgetful = type("Forgetful", (DigitSum,), {"deduce": lambda self, reading: None})
+    with pytest.raises(UserError, match="explains no training example"):
+        fitted(forgetful(), sums(), epochs=1)
+
+
 def test_ten_labels_are_enough_where_all_zeros_would_satisfy_the_knowledge(caplog):
     assert accuracy(fitted(Balanced(), equations(labelled=10), epochs=12)) > 0.8
     assert "COLLAPSED" not in caplog.text

@@ -47,6 +47,7 @@ class Manifest:
         self._numbers = Numbers(form.decimal)
         self._image = functools.lru_cache(_KEPT_IMAGES)(lambda name: read_image(path.parent / name.replace("\\", "/")))
         self._some_result = functools.cache(reasoner.some_result)
+        self._possible = functools.cache(self._is_possible)
         self._label = functools.cache(self._symbol_index)
         self._shape: torch.Size | None = None
 
@@ -111,7 +112,20 @@ class Manifest:
         raise ValueError(f"the label {label!r} is not one of the knowledge's symbols.{suggestion(label, names)}")
 
     def _result(self, stated: Any, length: int) -> Result | None:
-        return None if stated is None or stated == "" else self._like(self._some_result(length), stated)
+        if stated is None or stated == "":
+            return None
+        model = self._some_result(length)
+        # Knowledge may give both numbers and text, such as a total or "bust".
+        other = "" if not Numbers.fits(str(stated)) else 0
+        if type(model) in (str, int, float) and isinstance(other, str) != isinstance(model, str):
+            result = self._like(other, stated)
+            if result is not None and self._possible(length, result):
+                return result
+        return self._like(model, stated)
+
+    def _is_possible(self, length: int, result: Result) -> bool:
+        weights = torch.zeros(1, length, len(self._reasoner.symbols))
+        return self._reasoner.is_enumerated(length) and bool(self._reasoner.abduce(weights, [result]).explained)
 
     def _like(self, model: Result | None, stated: Any) -> Result | None:
         """The stated result as a value of the same kind as ``model``, one that the knowledge gives."""

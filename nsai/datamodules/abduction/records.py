@@ -96,6 +96,7 @@ def _is_known(column: str) -> bool:
 def _refuse_misspellings(place: str, names: Iterable[str], lacking: list[str]) -> None:
     """Other columns are ignored, so a misspelt one would quietly lose its data."""
     for name in names:
+        require(name != "label", f"{place}: 'label' needs its slot's number, as in 'label1'. Or is it the 'result'?")
         if not _is_known(name) and name not in {"inputs", "labels"}:
             for meant in difflib.get_close_matches(name, lacking, n=1, cutoff=0.8):
                 raise UserError(f"{place}: nsai does not read {name!r}. Did you mean {meant!r}? If not, rename it.")
