@@ -6,6 +6,7 @@ from torchmetrics import Metric
 
 from nsai.abduction.examples import ABSENT, Batch
 from nsai.abduction.outputs import Evaluation
+from nsai.ratios import ratio_sums, ratios_of
 
 _SLOTS_REPORTED = 8
 _RATIOS = (
@@ -44,14 +45,13 @@ class ReadingMetrics(Metric):
             (mended, judged),
             (wholly_judged & (mended == judged).all(dim=1), wholly_judged),
         ]
-        self.sums += torch.stack([torch.stack([part.sum().float() for part in pair]) for pair in ratios], dim=1)
+        self.sums += ratio_sums(ratios)
         if (slots := judged.shape[1]) <= _SLOTS_REPORTED:
             self.slot_sums[:, :slots] += torch.stack([right.sum(dim=0), judged.sum(dim=0)])
         self.read += evaluation["raw"].take(batch.cells).bincount(minlength=len(self.read))
 
     def compute(self) -> dict[str, Tensor]:
         names = [*_RATIOS, *(f"slot{slot + 1}_accuracy" for slot in range(_SLOTS_REPORTED))]
-        sums = torch.cat([self.sums, self.slot_sums], dim=1).T
-        scores = {name: total / count for name, (total, count) in zip(names, sums, strict=True) if count}
+        scores = ratios_of(names, torch.cat([self.sums, self.slot_sums], dim=1))
         # A stray reading in a thousand does not make a symbol used.
         return scores | {"symbols_used": (self.read > self.read.sum() // 1000).float().mean()}

@@ -4,6 +4,16 @@ from nsai.callbacks.abduction_inspector import AbductionInspector
 from nsai.callbacks.checkpoints import RunCheckpoints
 from nsai.callbacks.predictions import PredictionWriter
 from nsai.callbacks.pseudo_labels import EmaPseudoLabels
+from nsai.callbacks.rule_inspector import RuleInspector
 from nsai.callbacks.shortcut_check import ShortcutCheck
+from nsai.callbacks.stages import TrainingStages
 
-__all__ = ["AbductionInspector", "EmaPseudoLabels", "PredictionWriter", "RunCheckpoints", "ShortcutCheck"]
+__all__ = [
+    "AbductionInspector",
+    "EmaPseudoLabels",
+    "PredictionWriter",
+    "RuleInspector",
+    "RunCheckpoints",
+    "ShortcutCheck",
+    "TrainingStages",
+]

@@ -1,5 +1,6 @@
 """``last.ckpt`` and ``best.ckpt``."""
 
+import copy
 import math
 import shutil
 from pathlib import Path
@@ -74,10 +75,10 @@ class RunCheckpoints(Checkpoint):
             self._keep_as_best(self.folder / "last.ckpt")
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint.setdefault(KEY, {})["config"] = self._config
+        checkpoint.setdefault(KEY, {})["config"] = self._stored_config(pl_module)
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        earlier, now = checkpoint[KEY].get("config") or {}, self._config or {}
+        earlier, now = checkpoint[KEY].get("config") or {}, self._stored_config(pl_module) or {}
         self._comparable = all(earlier.get(key) == now.get(key) for key in ("model", "data"))
 
     def state_dict(self) -> dict[str, Any]:
@@ -85,6 +86,11 @@ class RunCheckpoints(Checkpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_scores = state_dict["best_scores"] if self._comparable else {}
+
+    def _stored_config(self, pl_module: LightningModule) -> dict[str, Any] | None:
+        if config := copy.deepcopy(self._config):
+            config["model"]["init_args"].update(cast(Monitored, pl_module).stored_settings())
+        return config
 
     def _keep_as_best(self, path: Path) -> None:
         with path.open("rb") as source, replacing(Path(self.best_model_path)) as best:

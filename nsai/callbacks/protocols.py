@@ -1,17 +1,22 @@
 """What callbacks need of the modules that they watch."""
 
-from collections.abc import Iterable
-from typing import Literal, Protocol
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, Protocol
 
 from lightning.pytorch import Trainer
 from torch import Tensor
 
 from nsai.abduction import Batch, Examples, Reasoner
 from nsai.abduction.teacher import Lesson
+from nsai.rules.cases import Cases
+from nsai.rules.evidence import Explainer
+from nsai.rules.model import RuleModel
 
 
 class Monitored(Protocol):
     monitor: str
+
+    def stored_settings(self) -> Mapping[str, Any]: ...
 
 
 class Abducer(Protocol):
@@ -29,6 +34,25 @@ class ExampleSource(Protocol):
     def examples(self, split: Literal["train"]) -> Examples: ...
 
     def in_order(self, split: Literal["train"]) -> Iterable[Batch]: ...
+
+
+class RuleFollower(Protocol):
+    model: RuleModel
+    stage: Literal["pretrain", "joint"]
+    network_rate: float
+    can_pretrain: bool
+
+    def explainer(self) -> Explainer: ...
+
+
+class CaseSource(Protocol):
+    def sample(self) -> Cases: ...
+
+    def in_order(self, split: Literal["train"]) -> Iterable[Cases]: ...
+
+
+def case_source(trainer: Trainer) -> CaseSource:
+    return trainer.datamodule  # type: ignore[attr-defined]
 
 
 def example_source(trainer: Trainer) -> ExampleSource:

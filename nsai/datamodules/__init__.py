@@ -7,6 +7,9 @@ from nsai.datamodules.abduction.formula import Formulas
 from nsai.datamodules.abduction.hwf import HWF
 from nsai.datamodules.augmentation import Augmentation
 from nsai.datamodules.base import Data
+from nsai.datamodules.rules.base import RuleData
+from nsai.datamodules.rules.benchmarks import Maintenance, Splice, Trec, Triage
+from nsai.datamodules.rules.custom import RuleTables
 
 __all__ = [
     "HWF",
@@ -18,5 +21,11 @@ __all__ = [
     "Data",
     "DigitsSum",
     "Formulas",
+    "Maintenance",
     "MnistAddition",
+    "RuleData",
+    "RuleTables",
+    "Splice",
+    "Trec",
+    "Triage",
 ]

@@ -2,5 +2,6 @@
 
 from nsai.lit_models.abductive import AbductiveLearner
 from nsai.lit_models.base import Learner
+from nsai.lit_models.rule_learner import RuleLearner
 
-__all__ = ["AbductiveLearner", "Learner"]
+__all__ = ["AbductiveLearner", "Learner", "RuleLearner"]

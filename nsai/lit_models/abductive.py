@@ -50,7 +50,7 @@ class AbductiveLearner(Learner):
     """
 
     monitor = "val/score"
-    headlines = {"val/accuracy": "of results", "val/symbol_accuracy": "of symbols"}  # noqa: RUF012
+    headlines = {"val/accuracy": "of results", "val/symbol_accuracy": "of symbols"}
 
     reader: SymbolReader
     frequencies: Tensor  # [symbols], a running mean of the network's readings

@@ -68,9 +68,12 @@ class Learner(LightningModule):
         return (1 + math.cos(math.pi * max(step - warm_steps, 0) / (self._total_steps - warm_steps))) / 2
 
     def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
+        return self.adamw([{"params": trained}])
+
+    def adamw(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
         fused = not self.trainer.gradient_clip_val
-        return torch.optim.AdamW(trained, self.lr, weight_decay=self.weight_decay, fused=fused)
+        return torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=fused)
 
     def on_train_start(self) -> None:
         """After a resume, the settings win over the rates that the checkpoint restored."""
@@ -121,6 +124,10 @@ class Learner(LightningModule):
             for concern in self._concerns:
                 log.error(concern)
         self._concerns = []
+
+    def stored_settings(self) -> Mapping[str, Any]:
+        """Constructor arguments that name a file, as the content that a checkpoint keeps in their place."""
+        return {}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(KEY, {}).update(format=FORMAT, seed=self._seed)

@@ -2,5 +2,7 @@
 
 from nsai.networks.convolutional import ConvNet, LeNet
 from nsai.networks.mlp import MLP
+from nsai.networks.pretrained import PretrainedImageEncoder
+from nsai.networks.pretrained_text import PretrainedTextEncoder
 
-__all__ = ["MLP", "ConvNet", "LeNet"]
+__all__ = ["MLP", "ConvNet", "LeNet", "PretrainedImageEncoder", "PretrainedTextEncoder"]

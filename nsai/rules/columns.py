@@ -47,6 +47,9 @@ class Columns:
     def __len__(self) -> int:
         return len(self.frame)
 
+    def rows(self, chosen: NDArray[np.bool_]) -> "Columns":
+        return Columns(self.frame[chosen], self.origin, self._numbers)
+
     def text(self, name: str) -> list[str]:
         return self.frame[column_key(name)].tolist()
 

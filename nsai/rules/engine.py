@@ -46,7 +46,7 @@ class RuleEngine(Indices):
 
     def __init__(self, rules: RuleBase, semantics: Semantics = Semantics(), learning: Learning | None = None) -> None:
         super().__init__()
-        self.rules, self.semantics = rules, semantics
+        self.rules, self.semantics, self.learning = rules, semantics, learning
         negated = sorted({fact for premises in rules.premises for fact, negated in premises if negated})
         facts = len(rules.facts)
         row_of = {(fact, False): fact for fact in range(facts)} | {(f, True): facts + n for n, f in enumerate(negated)}

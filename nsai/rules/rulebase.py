@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import networkx as nx
 
-from nsai.rules.schema import VERSION, Fact, RuleFile, Source
+from nsai.rules.schema import VERSION, Fact, Rule, RuleFile, Source
 
 
 class Stratum(NamedTuple):
@@ -81,6 +81,9 @@ class RuleBase:
             (need, fact) for fact in self.supports for need in self.needs(fact) if need in self.supports
         )
         return nx.condensation(graph)
+
+    def with_rules(self, rules: list[Rule]) -> "RuleBase":
+        return RuleBase(self.file.model_copy(update={"rules": rules}))
 
     def as_dict(self) -> dict[str, Any]:
         """What `load_rules` reads back as the same rules."""

@@ -57,7 +57,7 @@ class Weights(nn.Module):
             own = [strengths.get(Edge(number, premise), 1.0) for premise in range(len(rule.premises))]
             changes = {"weight": weights.get(number, rule.weight), "strengths": own if min(own) < 1 else None}
             rules.append(rule if rule.hard else rule.model_copy(update=changes))
-        return RuleBase(self._base.file.model_copy(update={"rules": rules}))
+        return self._base.with_rules(rules)
 
 
 def _written_strength(base: RuleBase, edge: Edge) -> float:

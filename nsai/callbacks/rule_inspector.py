@@ -1,0 +1,63 @@
+"""What the rules are doing, in TensorBoard."""
+
+import textwrap
+from typing import TYPE_CHECKING, Any, cast
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
+
+from nsai.callbacks.board import Inspector, add_figure, new_figure
+from nsai.callbacks.protocols import RuleFollower, case_source
+from nsai.networks.modes import evaluating
+from nsai.rules.prediction import predictions
+from nsai.rules.rulebase import RuleBase
+from nsai.rules.trees import evidence_tree
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_FACTS_SHOWN = 30
+_RULES_SHOWN = 80
+_CHAINS = 3
+_CHAIN_LINES = 60
+
+
+class RuleInspector(Inspector):
+    """On a sample of the training cases: histograms of the facts, firing rates and weights, the graph, and chains."""
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not (board := self.board_if_due(trainer)):
+            return
+        from nsai.rules.drawing import MAX_FACTS, draw_rules  # imports matplotlib
+
+        learner, step = cast(RuleFollower, pl_module), trainer.global_step
+        model, cases = learner.model, case_source(trainer).sample()
+        rules = model.engine.weights.exported()
+        with evaluating(model), trainer.precision_plugin.forward_context():
+            inference = model(cases.to(pl_module.device))["inference"]
+            few = cases.select(torch.arange(min(_CHAINS, len(cases.ids)))).to(pl_module.device)
+            chains: list[dict[str, Any]] = list(predictions(model, learner.explainer(), few))
+        for name in list(dict.fromkeys([*model.decision.ids, *model.perceived.ids]))[:_FACTS_SHOWN]:
+            board.add_histogram(f"confidence/{name}", inference.log_lower[:, rules.index[name]].exp(), step)
+        add_figure(board, "rules/firing_and_weights", _rules_figure(rules, inference.firing[0].cpu()), step)
+        if len(rules.facts) <= MAX_FACTS:
+            add_figure(board, "rules/graph", draw_rules(rules), step)
+        for number, record in enumerate(chains, start=1):
+            tree = evidence_tree(record["explanation"]["evidence"]).splitlines()[:_CHAIN_LINES]
+            text = "\n".join([f"{record['id']!r}: {record['prediction']!r}", *tree])
+            board.add_text(f"chains/{number}", textwrap.indent(text, "    "), step)  # as code, so it stays text
+
+
+def _rules_figure(rules: RuleBase, firing: Tensor) -> "Figure":
+    weights = torch.tensor([rule.weight for rule in rules.rules])
+    rates = (firing > weights / 2).float().mean(dim=0)
+    shown = rates.argsort(descending=True, stable=True)[:_RULES_SHOWN]
+    figure = new_figure(8, 1 + 0.2 * len(shown))
+    left, right = figure.subplots(1, 2, sharey=True)
+    for axes, values, title in [(left, rates, "share of cases where it fires"), (right, weights, "weight")]:
+        axes.barh(range(len(shown)), values[shown].numpy())
+        axes.set(title=title, xlim=(0, 1), ylim=(len(shown), -1))
+    names = [f"{rules.rules[n].id:.24} → {rules.rules[n].conclusion:.20}" for n in shown.tolist()]
+    left.set_yticks(range(len(shown)), names, parse_math=False, fontsize=8)
+    return figure

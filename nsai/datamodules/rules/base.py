@@ -1,0 +1,187 @@
+"""What the rule engine's DataModules share: from tables to cases, and batching."""
+
+import logging
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsai.datamodules.base import Data
+from nsai.datamodules.batching import Batches, InOrder
+from nsai.datamodules.rules.features import Encoding, encode, measure
+from nsai.errors import UserError, require, suggestion
+from nsai.io.images import read_image
+from nsai.io.tables import TableFormat, column_key
+from nsai.rules import RuleBase
+from nsai.rules.binding import Binding, named_columns, perceived_in
+from nsai.rules.cases import Cases
+from nsai.rules.columns import Columns, read_columns
+
+log = logging.getLogger(__name__)
+
+Split = Literal["train", "val", "test"]
+
+_EVALUATION_CASES = 512
+
+
+class RuleData(Data):
+    """Tables whose columns give facts, labels, and at most one kind of input for the network.
+
+    Args:
+        features: Numeric or categorical columns for the network.
+        text: A column of text for it.
+        image: A column of image paths for it, counted from the table's folder.
+        image_size: Images are resized to a square of this side.
+        channels: 1 reads images as grey, 3 as colour.
+        id_column: Names each case in predictions, if the table has it.
+        batch_size: Cases a training step. Where under half are labelled, labelled ones join each step.
+        table: Settles what a table leaves ambiguous.
+    """
+
+    def __init__(
+        self,
+        features: Sequence[str] = (),
+        text: str | None = None,
+        image: str | None = None,
+        image_size: int = 64,
+        channels: Literal[1, 3] = 3,
+        id_column: str = "id",
+        batch_size: int = 64,
+        table: TableFormat = TableFormat(),
+    ) -> None:
+        super().__init__()
+        require(sum(map(bool, [features, text, image])) <= 1, "Give the network only one of features, text and image.")
+        require(batch_size > 1, f"batch_size must be at least 2, not {batch_size}.")
+        self.features, self.text, self.image = list(features), text, image
+        self.image_size, self.channels, self.id_column = image_size, channels, id_column
+        self.batch_size, self.table = batch_size, table
+        self.network_columns = [name for name in (*features, text, image) if name]
+        self._encoding: Encoding | None = None
+        self._splits: dict[Split, tuple[Binding, Cases]] = {}
+
+    @abstractmethod
+    def load(self, split: Split, rules: RuleBase) -> Columns:
+        """One split's table. That of ``val`` may have no rows."""
+
+    def default_rules(self) -> RuleBase:
+        raise UserError("Name your rule file with --model.rules.")
+
+    def bind(self, rules: RuleBase) -> Binding:
+        """Decide from the training table which facts are left to perception."""
+        columns = self.load("train", rules)
+        self._require_network_columns(columns)
+        perceived = perceived_in(rules, columns.frame.columns, self.network_columns, columns.origin)
+        require(
+            not perceived or bool(self.network_columns),
+            f"{columns.origin} has no column for {', '.join(perceived[:8])}. Add those columns, give the facts a "
+            "`when:`, or give a network inputs to perceive them from: --data.features, --data.text or --data.image.",
+        )
+        if perceived and self.shard.rank == 0:
+            log.info(f"The network perceives: {', '.join(perceived[:30])}{', ...' * (len(perceived) > 30)}")
+        return Binding(rules, perceived)
+
+    def cases(self, split: Split, binding: Binding | None = None) -> Cases:
+        binding = binding or self._binding
+        if split not in self._splits or self._splits[split][0].signature != binding.signature:
+            self._splits[split] = binding, self._cases_of(self.load(split, binding.base), binding, labelled=True)
+        return self._splits[split][1]
+
+    def sample(self) -> Cases:
+        """Training cases from all over the table, the same each time."""
+        cases = self.cases("train")
+        return cases.select(torch.linspace(0, len(cases.ids) - 1, min(len(cases.ids), _EVALUATION_CASES)).long())
+
+    def train_dataloader(self) -> Batches[Cases]:
+        cases = self.cases("train")
+        labelled, bare = cases.labelled.nonzero().view(-1), cases._replace(cells={})
+        rehearsed = self.batch_size // 2 if 2 * len(labelled) < len(cases.ids) else 0
+        return Batches(
+            lambda ids: bare.select(torch.cat([ids, labelled[torch.randint(len(labelled), (rehearsed,))]])),
+            self.shuffled(len(cases.ids), self.batch_size),
+        )
+
+    def val_dataloader(self) -> Batches[Cases] | list[Cases]:
+        if self.cases("val").labelled.any():
+            return self.in_order("val")
+        require(bool(self.trainer and self.trainer.state.fn == "fit"), "There are no labelled validation cases.")
+        return []
+
+    def test_dataloader(self) -> Batches[Cases]:
+        require(bool(self.cases("test").labelled.any()), "The test table has no label column, or no labels in it.")
+        return self.in_order("test")
+
+    def in_order(self, split: Split) -> Batches[Cases]:
+        """This rank's share of the split."""
+        cases = self.cases(split)
+        return Batches(cases.select, InOrder(len(cases.ids), _EVALUATION_CASES, self.shard))
+
+    def read(self, path: Path, rules: RuleBase, chunk_rows: int = _EVALUATION_CASES) -> Iterator[Columns]:
+        known = named_columns(rules) | set(map(column_key, self.network_columns))
+        return read_columns(path, known, self.table, chunk_rows)
+
+    def batches_from(self, path: Path) -> Iterator[Cases]:
+        first = 0
+        for columns in self.read(path, self._binding.base):
+            yield self._cases_of(columns, self._binding, labelled=False, first=first)
+            first += len(columns)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"encoding": self._encoding}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        if self._encoding != state_dict["encoding"]:
+            self._encoding, self._splits = state_dict["encoding"], {}
+
+    @property
+    def _binding(self) -> Binding:
+        binding = getattr(self.trainer and self.trainer.lightning_module, "binding", None)
+        if not isinstance(binding, Binding):
+            raise UserError(f"{type(self).__name__} takes its rules from a RuleLearner in a Trainer.")
+        return binding
+
+    def _cases_of(self, columns: Columns, binding: Binding, labelled: bool, first: int = 0) -> Cases:
+        binding.check(columns.frame.columns, columns.origin)
+        binding.refuse_labels(self.network_columns, "The network")
+        self._require_network_columns(columns)
+        columns.learn_numbers([*binding.input_columns, *self.features])
+        observed = binding.observe(columns)
+        labels = binding.labels(columns) if labelled else np.full_like(observed, np.nan)
+        named = column_key(self.id_column) in columns.frame.columns
+        given = columns.text(self.id_column) if named else [""] * len(columns)
+        return Cases(
+            ids=torch.arange(first, first + len(columns)),
+            observed=torch.from_numpy(observed).float().contiguous(),
+            labels=torch.from_numpy(labels).float(),
+            inputs=self._inputs(columns) if len(columns) else None,
+            names=[name or position for position, name in enumerate(given, start=first + 1)],
+            cells={name: columns.text(name) for name in binding.input_columns},
+        )
+
+    def _inputs(self, columns: Columns) -> Tensor | list[str] | None:
+        if self.features:
+            self._encoding = self._encoding or measure(columns, self.features)
+            return encode(columns, self._encoding)
+        if self.image:
+            folder, paths = Path(columns.origin).parent, zip(columns.frame.index, columns.text(self.image), strict=True)
+            return torch.stack([self._image(folder, name, f"{columns.origin}, line {line}") for line, name in paths])
+        return columns.text(self.text) if self.text else None
+
+    def _image(self, folder: Path, name: str, place: str) -> Tensor:
+        require(bool(name), f"{place}: the column {self.image!r} is empty.")
+        try:
+            return read_image(folder / name.replace("\\", "/"), self.image_size, self.channels)
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+
+    def _require_network_columns(self, columns: Columns) -> None:
+        header = columns.frame.columns
+        for name in self.network_columns:
+            if column_key(name) not in header:
+                raise UserError(
+                    f"{columns.origin} has no column {name!r} for the network.{suggestion(column_key(name), header)}"
+                )

@@ -1,0 +1,189 @@
+"""Four public data sets with rules. None has a published hash, so none is downloaded."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from nsai.datamodules.base import held_out
+from nsai.datamodules.rules.base import RuleData, Split
+from nsai.errors import UserError, require
+from nsai.io.cells import Numbers
+from nsai.io.datasets import Source
+from nsai.io.tables import TableFormat, read_table
+from nsai.io.text import read_lines
+from nsai.rules import RuleBase, load_rules
+from nsai.rules.columns import Columns
+from nsai.rules.files import shipped_rules
+
+_UCI = "https://archive.ics.uci.edu/dataset"
+_TREC = "https://github.com/awasthiabhijeet/Learning-From-Rules/tree/master/data/TREC"
+POSITIONS = tuple(f"{position:+d}" for position in range(-30, 31) if position)
+
+
+class _SplitTable(RuleData):
+    """One table, split at random.
+
+    Args:
+        root: The folder of data sets. By default ``NSAI_DATA``.
+        labels: How many rows outside the test split keep their labels, validation's included. By default all.
+        seed: Draws the split and the labelled rows.
+    """
+
+    source: Source
+    header: list[str] | None = None
+    rows: int
+    test_rows: int
+    rule_file: str
+    label_columns: list[str]
+    fewest_to_validate = 10
+    val_fraction = 0.2
+
+    def __init__(self, root: Path | None = None, labels: int | None = None, seed: int = 0, **columns: Any) -> None:
+        super().__init__(**columns)
+        most = self.rows - self.test_rows
+        require(labels is None or 0 < labels <= most, f"labels must be from 1 to {most}, not {labels}.")
+        self.root, self.labels, self.seed = root and Path(root), labels or most, seed
+
+    def default_rules(self) -> RuleBase:
+        return load_rules(shipped_rules()[self.rule_file])
+
+    def tidied(self, frame: pd.DataFrame) -> pd.DataFrame:
+        return frame
+
+    def load(self, split: Split, rules: RuleBase) -> Columns:
+        path = self.source.locate(self.root)
+        frame = _checked(self.source, path, self.rows, lambda: self._frame(path))
+        order = np.random.default_rng(self.seed).permutation(self.rows)
+        test, labelled, unlabelled = np.split(order, [self.test_rows, self.test_rows + self.labels])
+        val = labelled[:0]
+        if self.labels >= self.fewest_to_validate:
+            labelled, val = (labelled[ids.numpy()] for ids in held_out(self.labels, self.val_fraction, self.seed))
+        frame.loc[frame.index[unlabelled], self.label_columns] = ""
+        chosen = {"train": np.concatenate([labelled, unlabelled]), "val": val, "test": test}[split]
+        return Columns(frame.iloc[chosen], str(path), Numbers())
+
+    def _frame(self, path: Path) -> pd.DataFrame:
+        frame = self.tidied(
+            pd.concat(read_table(path, self.label_columns.__contains__, TableFormat(columns=self.header)))
+        )
+        return frame[(frame[self.label_columns] != "").all(axis=1)].copy()
+
+
+class Triage(_SplitTable):
+    """Acute Inflammations (Czerniak and Zarzycki, 2003): 120 made-up patients, two diseases that can both hold."""
+
+    source = Source("acute_inflammations", ["diagnosis.data"], f"{_UCI}/184")
+    label_columns = ["bladder_inflammation", "nephritis"]
+    header = ["temperature", "nausea", "lumbar_pain", "urine_pushing", "micturition_pains", "burning", *label_columns]
+    rows, test_rows, rule_file = 120, 40, "triage"
+
+
+class Maintenance(_SplitTable):
+    """AI4I 2020 (Matzka): 10,000 synthetic readings of a milling machine, with its failure modes."""
+
+    source = Source("ai4i2020", ["ai4i2020.csv"], f"{_UCI}/601")
+    label_columns = ["machine failure", "twf", "hdf", "pwf", "osf"]
+    rows, test_rows, rule_file = 10_000, 2_000, "maintenance"
+
+
+class Splice(_SplitTable):
+    """Primate splice junctions (Towell, Noordewier and Shavlik, 1992): 3,190 windows of 60 bases, 1,000 for testing.
+
+    Under 500 labels, all of them train and none validate.
+    """
+
+    source = Source("splice_junction", ["splice.data"], f"{_UCI}/69")
+    label_columns = ["class"]
+    header = ["class", "id", "sequence"]
+    rows, test_rows, rule_file = 3_190, 1_000, "splice"
+    fewest_to_validate, val_fraction = 500, 0.05
+
+    def __init__(self, features: Sequence[str] = POSITIONS, **split: Any) -> None:
+        super().__init__(features=features, **split)
+
+    def tidied(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """With a column for each position, as the rules name them."""
+        if not (frame["sequence"].str.len() == len(POSITIONS)).all():
+            raise UserError(f"every sequence must have {len(POSITIONS)} bases")
+        bases = pd.DataFrame(map(list, frame["sequence"]), index=frame.index, columns=list(POSITIONS), dtype=object)
+        return pd.concat([frame, bases], axis=1)
+
+    def read(self, path: Path, rules: RuleBase, chunk_rows: int = 512) -> Iterator[Columns]:
+        """A table to predict on may have one ``sequence`` column in place of sixty."""
+        for frame in read_table(path, {"sequence", *POSITIONS}.__contains__, self.table, chunk_rows):
+            yield Columns(self.tidied(frame) if "sequence" in frame else frame, str(path), Numbers())
+
+
+class Trec(RuleData):
+    """TREC questions (Li and Roth, 2002) with the 68 rules of Awasthi et al. (ICLR 2020).
+
+    The only training labels are the 68 questions that the rules were written from. ``train.txt`` is unlabelled
+    text, and ``valid.txt`` picks the checkpoint and the thresholds.
+
+    Args:
+        root: The folder of data sets. By default ``NSAI_DATA``.
+    """
+
+    CLASSES = {
+        "DESCRIPTION": "DESC",
+        "ENTITY": "ENTY",
+        "HUMAN": "HUM",
+        "ABBREVIATION": "ABBR",
+        "LOCATION": "LOC",
+        "NUMERIC": "NUM",
+    }
+    LINES = {"rule.txt": 68, "train.txt": 4_965, "valid.txt": 500, "test.txt": 500}
+
+    def __init__(self, root: Path | None = None, text: str = "question", **columns: Any) -> None:
+        super().__init__(text=text, **columns)
+        self.root = root and Path(root)
+
+    def default_rules(self) -> RuleBase:
+        patterns = self._table("rule.txt")
+        names = [f"{number}_{label}" for number, label in enumerate(patterns["class"], start=1)]
+        facts = [
+            {"id": f"pattern{n}", "when": f'matches(question, "(?i){p}")'} for n, p in enumerate(patterns["pattern"], 1)
+        ]
+        rules = [
+            {"id": name, "premises": [fact["id"]], "conclusion": label}
+            for name, fact, label in zip(names, facts, patterns["class"], strict=True)
+        ]
+        classes = list(self.CLASSES.values())
+        return load_rules(
+            {"facts": [*facts, *classes], "rules": rules, "exclusive": [{"id": "class", "facts": classes}]}
+        )
+
+    def load(self, split: Split, rules: RuleBase) -> Columns:
+        if split != "train":
+            return Columns(self._table("valid.txt" if split == "val" else "test.txt"), "trec_rules", Numbers())
+        unlabelled = self._table("train.txt").assign(**{"class": ""})
+        frame = pd.concat([self._table("rule.txt")[["class", "question"]], unlabelled], ignore_index=True)
+        return Columns(frame, "trec_rules", Numbers())
+
+    def _table(self, name: str) -> pd.DataFrame:
+        source = Source("trec_rules", [name], _TREC)
+        path = source.locate(self.root)
+
+        def parsed() -> pd.DataFrame:
+            lines = [line.rstrip("\n") for line in read_lines(path, "latin-1") if line.strip()]
+            if name == "rule.txt":
+                rows = [(self.CLASSES[label], *rest) for label, *rest in (line.split("\t") for line in lines)]
+                return pd.DataFrame(rows, columns=["class", "pattern", "question"], dtype=object)
+            pairs = (line.split(":", 1) for line in lines)  # the test file has a finer class before each question
+            rows = [(label, text.split(" ", 1)[1] if name == "test.txt" else text) for label, text in pairs]
+            return pd.DataFrame(rows, columns=["class", "question"], dtype=object)
+
+        return _checked(source, path, self.LINES[name], parsed)
+
+
+def _checked(source: Source, path: Path, rows: int, read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+    try:
+        frame = read()
+    except (UserError, LookupError, ValueError) as error:
+        raise source.damaged(path, f"its layout differs ({str(error).rstrip('.')})") from None
+    if len(frame) != rows:
+        raise source.damaged(path, f"it has {len(frame)} whole rows, not {rows}")
+    return frame

@@ -1,0 +1,62 @@
+"""The user's own tables."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from nsai.datamodules.base import held_out
+from nsai.datamodules.rules.base import RuleData, Split
+from nsai.errors import UserError
+from nsai.io.tables import column_key
+from nsai.rules import RuleBase
+from nsai.rules.binding import Binding, named_columns
+from nsai.rules.columns import Columns
+
+_ALL_ROWS = 2**62
+_FEWEST_TO_HOLD_OUT = 10
+
+
+class RuleTables(RuleData):
+    """Cases in CSV, TSV or Excel files, one a row.
+
+    Args:
+        train: The cases to train on. A row with its label cells empty is unlabelled.
+        val: By default, a share of the labelled rows of ``train`` is held out.
+        test: Needed only by ``nsai test``.
+        val_fraction: That share. With 0, or under 10 labelled rows, there is no validation.
+        seed: Draws it.
+    """
+
+    def __init__(
+        self,
+        train: Path | None = None,
+        val: Path | None = None,
+        test: Path | None = None,
+        val_fraction: float = 0.2,
+        seed: int = 0,
+        **columns: Any,
+    ) -> None:
+        super().__init__(**columns)
+        self.files, self.val_fraction, self.seed = {"train": train, "val": val, "test": test}, val_fraction, seed
+        self._whole = functools.lru_cache(1)(self._read_whole)
+
+    def load(self, split: Split, rules: RuleBase) -> Columns:
+        if split == "test" or self.files["val"]:
+            return self._whole(split, rules)
+        table = self._whole("train", rules)
+        labelled = torch.from_numpy(~np.isnan(Binding(rules).labels(table)).all(axis=1)).nonzero().view(-1)
+        chosen = np.zeros(len(table), dtype=bool)
+        if self.val_fraction and len(labelled) >= _FEWEST_TO_HOLD_OUT:
+            chosen[labelled[held_out(len(labelled), self.val_fraction, self.seed)[1]].numpy()] = True
+        return table.rows(chosen if split == "val" else ~chosen)
+
+    def _read_whole(self, split: Split, rules: RuleBase) -> Columns:
+        if (path := self.files[split]) is None or not Path(path).is_file():
+            raise UserError(f"{f'{path} does not exist. ' if path else ''}Name the table with --data.{split}.")
+        table = next(self.read(Path(path), rules, _ALL_ROWS))
+        used = named_columns(rules) | set(map(column_key, self.features))
+        table.learn_numbers(name for name in table.frame.columns if name in used)
+        return table

@@ -1,0 +1,60 @@
+"""A list of facts to decide on, of which some form exclusive groups and the rest stand alone."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from nsai.rules.layers import Indices
+from nsai.rules.logic import log_not
+from nsai.rules.rulebase import RuleBase
+
+IMPOSSIBLE = -1e4  # a finite stand-in for the log of 0
+
+
+class Choices(Indices):
+    """Tensors are ``[cases, ids]``.
+
+    Attributes:
+        facts: Each id's position in the rule base.
+        groups: The columns of each exclusive group.
+        alone: Whether a column is in none.
+    """
+
+    facts: Tensor
+    alone: Tensor
+
+    def __init__(self, base: RuleBase, ids: Sequence[str]) -> None:
+        super().__init__()
+        self.ids = list(ids)
+        column = {name: number for number, name in enumerate(ids)}
+        self.groups = [[column[name] for name in group.facts] for group in base.exclusive if group.facts[0] in column]
+        grouped = {number for group in self.groups for number in group}
+        self.hold(facts=[base.index[name] for name in ids])
+        self.register_buffer(
+            "alone", torch.tensor([n not in grouped for n in range(len(ids))], dtype=torch.bool), False
+        )
+
+    def log_probs(self, scores: Tensor) -> Tensor:
+        log_probs = F.logsigmoid(scores)
+        for group in self.groups:
+            log_probs = log_probs.index_copy(1, self.facts.new_tensor(group), scores[:, group].log_softmax(-1))
+        return log_probs
+
+    def decide(self, scores: Tensor) -> Tensor:
+        holds = scores >= 0
+        for group in self.groups:
+            holds[:, group] = F.one_hot(scores[:, group].argmax(-1), len(group)).bool()
+        return holds
+
+    def log_likelihood(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """``[cases]``, of confidences as labels, with NaN for none."""
+        log_probs, wanted = self.log_probs(scores), labels.nan_to_num(0)
+        against = (1 - labels).nan_to_num(0)
+        log_not_probs = F.logsigmoid(-scores)
+        if self.groups:
+            log_not_probs = log_not_probs.where(self.alone, log_not(log_probs).clamp_min(IMPOSSIBLE))
+        for group in self.groups:  # naming the class says all; its rivals would count it again
+            against[:, group] *= wanted[:, group].sum(-1, keepdim=True) == 0
+        return (wanted * log_probs + against * log_not_probs).sum(-1)

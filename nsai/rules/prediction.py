@@ -1,0 +1,40 @@
+"""A trained model's answers in the rule file's own names, each with its evidence chain."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from nsai.rules.cases import Cases
+from nsai.rules.evidence import Explainer, rounded
+from nsai.rules.model import RuleModel
+
+
+def predictions(model: RuleModel, explainer: Explainer, cases: Cases) -> Iterator[dict[str, Any]]:
+    """``prediction`` is the class where the conclusions are one exclusive group, and else the list that hold."""
+    decision, verdict = model.decision, model(cases)
+    inference, holds, undetermined = verdict["inference"], verdict["holds"], verdict["undetermined"]
+    confidences = verdict["confidences"].masked_fill(undetermined, torch.nan)
+    # The chance that every decision is right, were they independent.
+    of_each = confidences.where(holds, (1 - confidences).where(decision.alone, 1)).nan_to_num(0.5)
+    single = len(decision.groups) == 1 and not decision.alone.any()
+    sureness = (of_each.prod(dim=1) * (holds.any(dim=1) | (not single))).tolist()
+    extras = {"final": rounded(confidences)}
+    if model.layout.residual:
+        extras["without_network"] = rounded(decision.verdict(inference, 0.0)["confidences"])
+    thresholds = rounded((-decision.offsets).sigmoid().masked_fill(~decision.alone, torch.nan)[None])[0]
+
+    chains = explainer.explain(inference, cases.cells, decision.facts.tolist())
+    for row, (evidence, decided) in enumerate(zip(chains, holds.tolist(), strict=True)):
+        for column, name in enumerate(decision.ids):
+            evidence[name]["decision"] = {key: values[row][column] for key, values in extras.items()}
+            if thresholds[column] is not None:
+                evidence[name]["decision"]["threshold"] = thresholds[column]
+        holding = [name for name, yes in zip(decision.ids, decided, strict=True) if yes]
+        explanation = {"conclusions": dict(zip(decision.ids, extras["final"][row], strict=True)), "evidence": evidence}
+        yield {
+            "id": cases.names[row],
+            "prediction": next(iter(holding), None) if single else holding,
+            "confidence": round(sureness[row], 6),
+            "explanation": explanation if inference.converged else explanation | {"converged": False},
+        }
