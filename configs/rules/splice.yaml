@@ -4,11 +4,14 @@ model:
   class_path: nsai.lit_models.RuleLearner
   init_args:
     residual: true
-    dropout: 0.2
-    learning: {slack: 0.25}
-    lr: 0.003
+    dropout: 0.4
+    learning: {slack: 0.1, leak: 1.0e-6}
+    penalties: {consistency: 3.0, prior: 0.3}
+    lr: 0.02
+    rule_lr: 0.3
 data:
   class_path: nsai.datamodules.Splice
+  init_args: {batch_size: 128}
 trainer:
   max_epochs: 20
   callbacks:

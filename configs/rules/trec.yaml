@@ -5,15 +5,19 @@ model:
   init_args:
     encoder:
       class_path: nsai.networks.PretrainedTextEncoder
-      init_args: {pooling: [first, mean], layer: 4}
+      init_args:
+        pooling: {first: 5, opening: 4, mean: 6}
     residual: true
-    dropout: 0.6
-    penalties: {consistency: 1.0}
-    lr: 0.001
+    dropout: 0.85
+    penalties: {consistency: 1.0, prior: 0.001}
+    lr: 0.003
+    rule_lr: 0.3
+    weight_decay: 1.0
 data:
   class_path: nsai.datamodules.Trec
+  init_args: {batch_size: 128}
 trainer:
-  max_epochs: 15
+  max_epochs: 10
   callbacks:
-    - {class_path: nsai.callbacks.TrainingStages, init_args: {pretrain_epochs: 2, finetune_rate: 1.0}}
+    - {class_path: nsai.callbacks.TrainingStages, init_args: {pretrain_epochs: 1, finetune_rate: 1.0}}
     - nsai.callbacks.RuleInspector

@@ -39,6 +39,7 @@ class ExampleSource(Protocol):
 class RuleFollower(Protocol):
     model: RuleModel
     stage: Literal["pretrain", "joint"]
+    pretrained: bool
     network_rate: float
     can_pretrain: bool
 

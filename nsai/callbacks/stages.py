@@ -41,7 +41,8 @@ class TrainingStages(Callback):
         if trainer.max_epochs and trainer.max_epochs > 0:  # however short the run, its rules are trained
             first_joint = min(first_joint, trainer.max_epochs - 1)
         learner.stage = "pretrain" if trainer.current_epoch < first_joint else "joint"
-        learner.network_rate = self.finetune_rate if first_joint and learner.stage == "joint" else 1.0
+        learner.pretrained = 0 < first_joint <= trainer.current_epoch
+        learner.network_rate = self.finetune_rate if learner.pretrained else 1.0
         if trainer.current_epoch == first_joint:
             self._audit(trainer, pl_module)
 

@@ -18,7 +18,7 @@ from nsai.rules.cases import Cases, TrainingOutput, Verdict
 from nsai.rules.editing import carried_over
 from nsai.rules.engine import RuleEngine
 from nsai.rules.evidence import Explainer
-from nsai.rules.losses import Penalties, joint_loss, pretraining_loss
+from nsai.rules.losses import Penalties, Progress, joint_loss, pretraining_loss
 from nsai.rules.metrics import DecisionMetrics
 from nsai.rules.model import Layout, RuleModel, conclusions_of
 from nsai.rules.perception import Perception, width_of
@@ -75,7 +75,8 @@ class RuleLearner(Learner):
         self.rules = None if rules is None else load_rules(rules)
         self.semantics, self.learning, self.penalties, self.calibrate = semantics, learning, penalties, calibrate
         self.residual, self.dropout, self.rule_lr = residual, dropout, rule_lr
-        self.stage: Literal["pretrain", "joint"] = "joint"  # TrainingStages sets these two
+        self.stage: Literal["pretrain", "joint"] = "joint"  # TrainingStages sets these three
+        self.pretrained = False
         self.network_rate = 1.0
         self.can_pretrain = False
         self.calibration = Calibration()
@@ -132,7 +133,8 @@ class RuleLearner(Learner):
         if self.stage == "pretrain":
             output = pretraining_loss(self.model, cases)
         else:
-            output = joint_loss(self.model, cases, self.penalties, self._labelled, self.progress)
+            progress = Progress(self._labelled, self.progress, self.pretrained)
+            output = joint_loss(self.model, cases, self.penalties, progress)
         if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter, whatever the stage leaves out
             output["loss"] = output["loss"] + 0 * sum(p.sum() for p in self.parameters() if p.requires_grad)
         self.log_sparsely(output["loss"])
@@ -204,4 +206,7 @@ class RuleLearner(Learner):
     def _build(self, rules: RuleBase, layout: Layout, width: int, fixed: bool = False) -> None:
         perception = Perception(self._encoder[0], width, layout.outputs, self.dropout) if layout.outputs else None
         engine = RuleEngine(rules, self.semantics, None if fixed else self.learning)
-        self.model, self.metrics = RuleModel(engine, layout, perception), DecisionMetrics(layout.conclusions)
+        self.model, self.metrics = (
+            RuleModel(engine, layout, perception, self.learning.leak),
+            DecisionMetrics(layout.conclusions),
+        )

@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 _KEPT_TEXTS = 100_000
 _TEXTS_A_PASS = 32
+_FADING = 0.7
 
 
 class PretrainedTextEncoder(Pretrained):
@@ -23,21 +24,19 @@ class PretrainedTextEncoder(Pretrained):
     Args:
         name: A text model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
         frozen: Whether the weights stay as they are, and dropout off.
-        pooling: What to take, side by side: the ``mean`` over tokens, the start token (``cls``), or the
-            ``first`` token after it, which in a question says what kind of answer is wanted.
-        layer: The layer to take it from. A sentence encoder's last keeps the topic, and little of the form.
+        pooling: What to take, side by side, each with the layer to take it from: the ``mean`` over tokens, the
+            start token (``cls``), the ``first`` token after it, or the ``opening``, a mean that fades with
+            position. By default the last layer's mean, which keeps a text's topic and little of its form.
     """
 
     def __init__(
         self,
         name: str = "sentence-transformers/all-MiniLM-L6-v2",
         frozen: bool = True,
-        pooling: Sequence[Literal["mean", "cls", "first"]] = ("mean",),
-        layer: int = -1,
+        pooling: dict[Literal["mean", "cls", "first", "opening"], int] | None = None,
     ) -> None:
         super().__init__(name, frozen)
-        require(bool(pooling), "pooling needs at least one of mean, cls and first.")
-        self.pooling, self.layer = pooling, layer
+        self.pooling = pooling or {"mean": -1}
         self._encoded: dict[str, Tensor] = {}
         self._told_of_truncation = False
 
@@ -72,14 +71,13 @@ class PretrainedTextEncoder(Pretrained):
         ids = torch.tensor([encoding.ids for encoding in encodings], device=model.device)
         mask = torch.tensor([encoding.attention_mask for encoding in encodings], device=model.device)
         layers = model(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
-        require(
-            -len(layers) <= self.layer < len(layers),
-            f"{self.name} has layers 0 to {len(layers) - 1}, not {self.layer}.",
-        )
-        tokens = layers[self.layer].float()
-        mean = (tokens * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
-        pooled = {"mean": mean, "cls": tokens[:, 0], "first": tokens[:, min(1, tokens.shape[1] - 1)]}
-        return torch.cat([pooled[kind] for kind in self.pooling], dim=1)
+        deepest = len(layers) - 1
+        require(all(abs(n) <= deepest for n in self.pooling.values()), f"{self.name} has layers 0 to {deepest}.")
+        position = torch.arange(ids.shape[1], device=model.device)
+        shapes = {"mean": 1, "cls": position == 0, "first": position == 1, "opening": _FADING**position}
+        weights = {kind: (mask * shapes[kind]).float()[..., None] for kind in self.pooling}
+        pooled = [(layers[n].float() * weights[kind]).sum(1) / weights[kind].sum(1) for kind, n in self.pooling.items()]
+        return torch.cat(pooled, dim=1)
 
     @functools.cached_property
     def _tokenizer(self) -> Any:

@@ -12,11 +12,10 @@ from nsai.rules.inference import Inference
 from nsai.rules.logic import log_max, log_not
 from nsai.rules.rulebase import RuleBase
 
-_FIRST_LEAK = 0.05
-
 
 class Decision(Choices):
-    """``score = the rules' log-odds + residual``, or in an exclusive group their log-confidence + residual.
+    """``score = the rules' log-odds + residual``, or in an exclusive group their log-confidence + a learned
+    prior for the class + residual.
 
     With a residual, the rules' confidence is first softened by a learned leak, or nothing could outweigh a 0.
     A hard rule that fires has the last word, and a lone conclusion with only hard rules gets no residual.
@@ -31,7 +30,7 @@ class Decision(Choices):
     hard_rules: Tensor
     hard_columns: Tensor
 
-    def __init__(self, base: RuleBase, ids: Sequence[str], residual: bool) -> None:
+    def __init__(self, base: RuleBase, ids: Sequence[str], residual: bool, leak: float) -> None:
         super().__init__(base, ids)
         supports = [base.supports[base.index[name]] for name in ids]
         hard = [(rule, column) for column, rules in enumerate(supports) for rule in rules if base.rules[rule].hard]
@@ -40,12 +39,14 @@ class Decision(Choices):
         self.register_buffer("fixed", torch.tensor(fixed, dtype=torch.bool) & self.alone, persistent=False)
         self.register_buffer("open", ~self.fixed & residual, persistent=False)
         self.register_buffer("offsets", torch.zeros(len(ids)))
-        self.log_leaks = nn.Parameter(torch.full((len(ids),), math.log(_FIRST_LEAK)), requires_grad=residual)
+        self.log_leaks = nn.Parameter(torch.full((len(ids),), math.log(leak)), requires_grad=residual)
+        self.priors = nn.Parameter(torch.zeros(len(ids)))
 
     def rule_scores(self, log_confidences: Tensor) -> Tensor:
         """From ``[cases, facts]`` to ``[cases, conclusions]``."""
         log_p, leaks = log_confidences[:, self.facts], self.log_leaks.where(self.open, IMPOSSIBLE)
-        return torch.logaddexp(log_p, leaks) - torch.logaddexp(log_not(log_p), leaks) * self.alone
+        against = torch.logaddexp(log_not(log_p), leaks)
+        return torch.logaddexp(log_p, leaks) - against.where(self.alone, -self.priors)
 
     def middle_scores(self, inference: Inference) -> Tensor:
         """With an unknown input taken as neither false nor true."""

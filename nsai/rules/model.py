@@ -36,7 +36,7 @@ class Reading(NamedTuple):
 
 
 class RuleModel(nn.Module):
-    def __init__(self, engine: RuleEngine, layout: Layout, perception: Perception | None) -> None:
+    def __init__(self, engine: RuleEngine, layout: Layout, perception: Perception | None, leak: float) -> None:
         super().__init__()
         base = engine.rules
         self.engine, self.layout, self.perception = engine, layout, perception
@@ -49,7 +49,7 @@ class RuleModel(nn.Module):
         require(not gone, f"The model was trained to conclude {gone}, which the rules no longer derive. Train again.")
         _require_whole_groups(base, layout.conclusions)
         self.perceived = Choices(base, self.binding.perceived)
-        self.decision = Decision(base, layout.conclusions, layout.residual)
+        self.decision = Decision(base, layout.conclusions, layout.residual, leak)
         self._perceived_outputs = [layout.perceived.index(name) for name in self.binding.perceived]
 
     def features(self, cases: Cases) -> Tensor | None:

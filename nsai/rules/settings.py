@@ -39,11 +39,14 @@ class Learning:
         weights: Whether each rule's weight is learned.
         strengths: Whether each premise's strength is, in rules of more than one.
         slack: How far from 0 and 1 they start. At exactly 1, a false premise would leave no gradient.
+        leak: With a residual, the confidence that a conclusion starts with where no rule supports it.
     """
 
     weights: bool = True
     strengths: bool = True
     slack: float = 0.02
+    leak: float = 0.05
 
     def __post_init__(self) -> None:
+        require(0 < self.leak < 1, f"leak must be above 0 and below 1, not {self.leak}.")
         require(1e-4 <= self.slack <= 0.5, f"slack must be between 0.0001 and 0.5, not {self.slack}.")

@@ -16,7 +16,7 @@ from nsai.rules.columns import Columns
 MAX_CATEGORIES = 256
 
 Encoding = dict[str, dict[str, Any]]
-"""For each column, the ``mean`` and ``spread`` of its numbers, or its ``categories``."""
+"""For each column, the ``mean`` and ``spread`` of its numbers, or its ``categories`` with their shares."""
 
 
 def measure(columns: Columns, names: Sequence[str]) -> Encoding:
@@ -30,18 +30,18 @@ def measure(columns: Columns, names: Sequence[str]) -> Encoding:
             encoding[name] = {"mean": float(np.nanmean(values)), "spread": float(np.nanstd(values)) or 1.0}
         else:
             commonest = Counter(column_key(cell) for cell in columns.text(name) if cell).most_common(MAX_CATEGORIES)
-            encoding[name] = {"categories": sorted(category for category, _ in commonest)}
+            encoding[name] = {"categories": {category: count / len(columns) for category, count in sorted(commonest)}}
     return encoding
 
 
 def encode(columns: Columns, encoding: Encoding) -> Tensor:
-    """A number is standardised, with a flag for an empty cell. A category is one-hot, and all 0 if new or empty."""
+    """A number is standardised, with a flag for an empty cell. A category is one-hot less its share."""
     parts = []
     for name, kind in encoding.items():
         if "categories" in kind:
             places = {category: place for place, category in enumerate(kind["categories"])}
             codes = columns.convert(name, lambda cell, places=places: places.get(column_key(cell), -1))  # type: ignore[misc]
-            parts.append(codes[:, None] == np.arange(len(places)))
+            parts.append((codes[:, None] == np.arange(len(places))) - np.array(list(kind["categories"].values())))
         else:
             values = (columns.numbers(name) - kind["mean"]) / kind["spread"]
             parts.append(np.stack([np.nan_to_num(values), np.isnan(values)], axis=1))

@@ -1,0 +1,91 @@
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+RULES = """
+facts:
+  - {id: fever, name: high fever, when: "`Temp [C]` >= 38"}
+  - cough
+  - {id: vaccinated, initial: 0}
+  - flu
+  - fine
+rules:
+  - {id: both, premises: [fever, cough, not vaccinated], conclusion: flu, weight: 0.8}
+  - {id: rest, premises: [not flu], conclusion: fine}
+"""
+
+
+@pytest.fixture
+def run(nsai):
+    def run(table, *options, rules=RULES, status=0):
+        Path("rules.yaml").write_text(rules)
+        Path("table.csv").write_text(table)
+        return nsai("rules", "run", "rules.yaml", "table.csv", *options, status=status)
+
+    return run
+
+
+def test_facts_and_their_evidence(run):
+    ill, well, unsure, moot = run("temp [c],Cough,vaccinated\n39,yes,\n37,0.9,no\n,1,0\n,no,0\n").records
+    assert ill["facts"] == {"fever": 1, "cough": 1, "vaccinated": 0, "flu": 0.8, "fine": 0.2}
+    assert ill["evidence"]["flu"]["rules"] == [
+        {"rule": "both", "weight": 0.8, "value": 0.8, "premises": {"fever": 1, "cough": 1, "not vaccinated": 1}}
+    ]
+    assert ill["evidence"]["fever"]["cells"] == {"Temp [C]": "39"}
+    assert well["evidence"]["flu"]["rules"][0]["stopped_by"] == ["fever"]
+    assert (unsure["facts"]["flu"], unsure["facts"]["fine"]) == (None, None)
+    assert unsure["evidence"]["fine"]["empty_cells"] == ["Temp [C]"]
+    assert (moot["facts"]["fever"], moot["facts"]["flu"], moot["facts"]["fine"]) == (None, 0, 1)
+
+
+def test_the_tree_is_the_same_from_saved_output(run, nsai):
+    table = "temp [c],cough,vaccinated\n37,yes,\n"
+    Path("out.jsonl").write_text(run(table).out)
+    tree = run(table, "--tree").out
+    assert tree == nsai("rules", "tree", "out.jsonl").out
+    assert "rule both = 0  weight 0.8  stopped by fever" in tree
+    assert "fever (high fever) = 0  when `Temp [C]` >= 38  [Temp [C]: 37]" in tree
+
+
+def test_a_label_column_is_never_an_input(run):
+    assert run("temp [c],cough,vaccinated,flu\n37,1,0,1\n").out == run("temp [c],cough,vaccinated\n37,1,0\n").out
+    peeking = RULES.replace("`Temp [C]` >= 38", "flu > 0")
+    assert "its label and never an input" in run("cough,vaccinated,flu\n1,0,1\n", rules=peeking, status=1).err
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("temp [c],cuogh,vaccinated\n39,1,0\n", "no column 'cough' for the fact 'cough'. Did you mean 'cuogh'"),
+        ("temp [c],cough,vaccinated\n39,1,0\n39,maybe,0\n", "line 3, column 'cough'"),
+        ("temp [c];cough;vaccinated\n38,500;1;0\n", "`decimal` option"),
+    ],
+)
+def test_a_fault_in_the_table_is_named(run, table, message):
+    assert message in run(table, status=1).err
+
+
+def test_a_chain_deeper_than_pythons_stack(run):
+    rules = [{"id": f"r{n}", "premises": [f"f{n}"], "conclusion": f"f{n + 1}"} for n in range(1200)]
+    content = json.dumps({"facts": [f"f{n}" for n in range(1201)], "rules": rules})
+    assert run("f0\nyes\n", rules=content).records[0]["facts"]["f1200"] == 1
+    assert "[f0: yes]" in run("f0\nyes\n", "--tree", rules=content).out
+
+
+def test_the_machines_failure_modes_follow_from_conditions_alone(nsai, real_data):
+    path = real_data / "ai4i2020/ai4i2020.csv"
+    records = nsai("rules", "run", "maintenance", path, "--no-evidence").records
+    rows = list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
+    assert len(rows) == 10_000
+    for mode in ("HDF", "PWF", "OSF"):
+        assert [record["facts"][mode] for record in records] == [int(row[mode]) for row in rows]
+
+
+def test_utf16_with_tabs_and_decimal_commas_and_no_header(nsai, real_data):
+    path = real_data / "acute_inflammations/diagnosis.data"
+    names = "temperature,nausea,lumbar_pain,urine_pushing,pains,burning,bladder_inflammation,nephritis"
+    records = nsai("rules", "run", "triage", path, "--columns", names).records
+    truth = [[cell == "yes" for cell in line.split()[-2:]] for line in path.read_text("utf-16").splitlines()]
+    assert [[record["facts"][name] for name in names.split(",")[-2:]] for record in records] == truth
