@@ -66,5 +66,5 @@ def record(file: str, row: str, values: Mapping[str, Any]) -> None:
     rows = json.loads(path.read_text()) if path.exists() else {}
     rows[row] = {**values, "hardware": hardware()}
     lines = (f" {json.dumps(name)}: {json.dumps(rows[name])}" for name in sorted(rows))
-    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    path.write_text("{\n" + ",\n".join(lines).replace("Infinity", "null") + "\n}\n")  # a target never reached
     print(row, json.dumps(rows[row]), flush=True)

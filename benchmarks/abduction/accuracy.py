@@ -16,10 +16,10 @@ UNGUARDED = "--model.teacher.frequency_correction=0 --model.teacher.annealing=0"
 ROWS = {
     "digits_sum": ("digits_sum", 5),
     "mnist_add_1": ("mnist_add", 10),
-    "mnist_add_15": ("mnist_add --data.digits=15", 2),
-    "mnist_add_100": ("mnist_add --data.digits=100", 2),
+    "mnist_add_15": ("mnist_add --data.digits=15", 1),
+    "mnist_add_100": ("mnist_add --data.digits=100", 1),
     **{f"mnist_add_{n}_lenet": (f"mnist_add --data.digits={n} {LENET}", 1) for n in (1, 15, 100)},
-    **{f"hwf_{split}": (f"hwf --data.split={split}", 2) for split in ("published", "clean")},
+    **{f"hwf_{split}": (f"hwf --data.split={split}", seeds) for split, seeds in [("published", 2), ("clean", 1)]},
     **{f"hwf_{split}_lenet": (f"hwf --data.split={split} {LENET}", 1) for split in ("published", "clean")},
     "checksum": ("checksum", 1),
     "checksum_none": ("checksum --model.teacher.mode=none", 1),

@@ -177,7 +177,7 @@ def reasoning():
         logits = torch.rand(count, 7, 13, generator=generator) + 3 * nn.functional.one_hot(read, 13)
         return logits.log_softmax(-1), [long.results[i] for i in ids]
 
-    def time_nsai(accuracy, hard, seed, count=1024, batch=128):
+    def time_nsai(accuracy, hard, seed, count=4096, batch=128):
         log_probs, results = readings(accuracy, count, seed)
         batches = [(log_probs[i : i + batch], results[i : i + batch]) for i in range(0, count, batch)]
         return timed(lambda: [ours.abduce(*each, hard=hard) for each in batches]) / count
@@ -190,14 +190,14 @@ def reasoning():
         )
         return timed(partial(PeerReasoner(knowledge).batch_abduce, batch)) / count
 
-    for name, accuracy, searched in [("good", 0.99, 1024), ("poor", 0.2, 8)]:
+    for name, accuracy, searched in [("good", 0.99, 4096), ("poor", 0.2, 2)]:
         contenders = {
             "nsai": partial(time_nsai, accuracy, True),
             "nsai_soft": partial(time_nsai, accuracy, False),
             "ablkit_search": partial(time_peer, PeerArithmetic(symbols), accuracy, searched),
             "ablkit_ground": partial(time_peer, ground, accuracy, 256),
         }
-        report(f"seconds_a_formula_{name}_classifier", in_turns(contenders, ROUNDS))
+        report(f"seconds_a_formula_{name}_classifier", in_turns(contenders, 3))
 
 
 def report(row, seconds):

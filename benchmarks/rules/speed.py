@@ -24,7 +24,7 @@ from nsai.rules.settings import Learning
 
 BATCH = 256
 LAYERS = 5
-ROUNDS = 5
+ROUNDS = 3
 
 
 def layered_rules(count: int) -> RuleBase:
@@ -83,6 +83,19 @@ def nsai_engine(base: RuleBase, learning: Learning | None):
     return lambda inputs: engine(torch.nn.functional.pad(inputs, (0, derived))).log_lower[:, final]
 
 
+def seconds_a_step(forward, inputs, _round: int) -> float:
+    """As in a training loop: after a first step, which compiles and fills the caches, for a fifth of a second."""
+
+    def step() -> float:
+        return timed(lambda: forward(inputs.clone().requires_grad_()).sum().backward())
+
+    step()
+    steps = [step()]
+    while sum(steps) < 0.2:
+        steps.append(step())
+    return sum(steps) / len(steps)
+
+
 def engine() -> None:
     for count in (1_000, 10_000):
         base = layered_rules(count)
@@ -99,11 +112,7 @@ def engine() -> None:
         # LTNtorch computes the same function, but for the 1e-4 by which it keeps values off 0 and 1.
         torch.testing.assert_close(engines["nsai"](inputs).exp(), engines["ltn"](inputs), atol=0.05, rtol=0)
 
-        def step(forward, _, inputs=inputs):
-            return timed(lambda: forward(inputs.clone().requires_grad_()).sum().backward())
-
-        contenders = {name: partial(step, forward) for name, forward in engines.items()}
-        in_turns({name: run for name, run in contenders.items() if name != "ltn"}, 2)  # compiles, and warms up
+        contenders = {name: partial(seconds_a_step, forward, inputs) for name, forward in engines.items()}
         seconds = in_turns(contenders, ROUNDS)
         ratios = {name: round(each["median"] / seconds["nsai"]["median"], 2) for name, each in seconds.items()}
         record("rules_speed", f"seconds_a_step_{count}_rules", {"ratios": ratios, **seconds})

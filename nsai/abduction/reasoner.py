@@ -57,6 +57,7 @@ class Reasoner:
         self._attempts = [_Compiled(attempt, self._indices, limits) for attempt in knowledge.attempts()]
         self._alphabets: dict[int, list[frozenset[int]]] = {}
 
+    @torch.no_grad()
     def abduce(
         self,
         log_weights: Tensor,
@@ -78,6 +79,8 @@ class Reasoner:
         log_weights = log_weights.to(torch.promote_types(log_weights.dtype, torch.float32))
         lengths = [log_weights.shape[1]] * len(results) if lengths is None else lengths
         strictest, *laxer = self._attempts
+        if hard and not laxer:
+            return self._best(log_weights, results, lengths)
         found = infer(strictest.graphs(log_weights, results, lengths), log_weights, hard)
         for attempt in laxer:
             explained = found.explained
@@ -85,6 +88,18 @@ class Reasoner:
             retry = infer(attempt.graphs(log_weights, results, open_lengths), log_weights, hard)
             found = Abduction(found.posterior + retry.posterior, found.log_weight.maximum(retry.log_weight))
         return found
+
+    def _best(self, log_weights: Tensor, results: Sequence[Result | None], lengths: Sequence[int]) -> Abduction:
+        """Where the network's own reading is consistent, as it mostly is once trained, no other can beat it."""
+        peaks, raw = log_weights.max(dim=-1)
+        rows = zip(raw.tolist(), results, lengths, strict=True)
+        settled = [length if length and self.explains(row[:length], result) else 0 for row, result, length in rows]
+        open_lengths = [length - done for length, done in zip(lengths, settled, strict=True)]
+        found = infer(self._attempts[0].graphs(log_weights, results, open_lengths), log_weights, hard=True)
+        taken = torch.arange(raw.shape[1], device=raw.device) < raw.new_tensor(settled)[:, None]
+        log_weight = peaks.where(taken, 0).sum(dim=1).where(taken.any(dim=1), found.log_weight)
+        taken &= (log_weight > -torch.inf)[:, None]
+        return Abduction(found.posterior.scatter_add_(2, raw[..., None], taken[..., None].to(peaks.dtype)), log_weight)
 
     def is_exact(self, lengths: Sequence[int]) -> bool:
         """Whether examples of these lengths are reasoned about in full, with no search."""

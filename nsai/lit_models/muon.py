@@ -20,7 +20,7 @@ class MuonAdamW(torch.optim.AdamW):
     def __init__(
         self, matrices: Sequence[Tensor], others: Sequence[Tensor], muon_lr: float, lr: float, weight_decay: float
     ) -> None:
-        groups = [{"params": matrices, "lr": muon_lr}, {"params": others}]
+        groups: list[dict[str, Any]] = [{"params": matrices, "lr": muon_lr}, {"params": others}]
         super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
         self._step_supports_amp_scaling = False  # so that fp16's gradients arrive unscaled
 

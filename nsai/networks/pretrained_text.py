@@ -74,7 +74,7 @@ class PretrainedTextEncoder(Pretrained):
         deepest = len(layers) - 1
         require(all(abs(n) <= deepest for n in self.pooling.values()), f"{self.name} has layers 0 to {deepest}.")
         position = torch.arange(ids.shape[1], device=model.device)
-        shapes = {"mean": 1, "cls": position == 0, "first": position == 1, "opening": _FADING**position}
+        shapes = {"mean": position >= 0, "cls": position == 0, "first": position == 1, "opening": _FADING**position}
         weights = {kind: (mask * shapes[kind]).float()[..., None] for kind in self.pooling}
         pooled = [(layers[n].float() * weights[kind]).sum(1) / weights[kind].sum(1) for kind, n in self.pooling.items()]
         return torch.cat(pooled, dim=1)

@@ -56,10 +56,11 @@ class Binding:
         """Refuse a table that lacks a column, naming all that it lacks."""
         lacking = {name: fact for fact, names in self.cells.items() for name in names if column_key(name) not in header}
         lines = [
-            f"{origin} has no column {name!r} for the fact {self.base.facts[fact].id!r}.{suggestion(column_key(name), header)}"
+            f"{origin} has no column {name!r} for the fact {self.base.facts[fact].id!r}."
+            f"{suggestion(column_key(name), header)}"
             for name, fact in list(lacking.items())[:20]
         ]
-        remedy = "Each fact needs a column with its id, a `when:` over columns, or a rule. For a table with no header, name its columns."
+        remedy = "Each fact needs a column with its id, a `when:` or a rule. With no header, set the `columns` option."
         require(not lacking, "\n".join([*lines, remedy]))
 
     def observe(self, columns: Columns) -> Values:
@@ -92,7 +93,7 @@ class Binding:
 def named_columns(base: RuleBase) -> set[str]:
     """Every column that the rules could read or take as a label, by `column_key`."""
     conditions = (Condition(fact.when).columns for fact in base.facts if fact.when)
-    names = [entry.id for entry in (*base.facts, *base.exclusive)] + [name for each in conditions for name in each]
+    names = [*base.index, *(group.id for group in base.exclusive), *(name for each in conditions for name in each)]
     return set(map(column_key, names))
 
 

@@ -1,5 +1,6 @@
 """What can be wrong with rules that are each well formed, and what is only worth a note."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -32,7 +33,8 @@ def reference_errors(
                 hints[name] = suggestion(name, known)
             yield Finding(place, f"unknown fact {name!r}.{hints.get(name) or ' List it under `facts`.'}")
 
-    for section, entries in [("facts", facts), ("rules", rules), ("exclusive", groups)]:
+    sections: dict[str, Mapping[int, Fact | Rule | Exclusive]] = {"facts": facts, "rules": rules, "exclusive": groups}
+    for section, entries in sections.items():
         seen = {name.casefold() for name in known} if section == "exclusive" else set()
         for position, entry in entries.items():
             key = entry.id if section == "rules" else entry.id.casefold()  # columns match in any case
@@ -82,6 +84,10 @@ def _rule_errors(place: Place, rule: Rule) -> Iterator[Finding]:
 
 def structure_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     """Each with the id of the fact or rule that it is about, and with a place that names only the section."""
+    return itertools.chain(_tangles(base), _idle_parts(base))
+
+
+def _tangles(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     ids = [fact.id for fact in base.facts]
     for cycle in base.cycles:
         members, shown = set(cycle), ", ".join(ids[fact] for fact in cycle[:8]) + ", ..." * (len(cycle) > 8)
@@ -95,6 +101,8 @@ def structure_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
             message = "some of its facts are derived and some are not. Give a class with no rule `source: derived`."
             yield group.id, Finding(("exclusive",), message)
 
+
+def _idle_parts(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     firing = _rules_that_can_fire(base)
     for number, rule in enumerate(base.rules):
         if base.index[rule.conclusion] not in base.supports:

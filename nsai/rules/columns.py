@@ -140,7 +140,8 @@ class Columns:
         value = self._number(cell) if Numbers.fits(cell) or cell.casefold() in MISSING else -1
         if value < 0 or value > 1:
             raise ValueError(
-                f"{cell[:40]!r} is not yes/no, true/false or a confidence from 0 to 1. For a measurement, give the fact a `when:`"
+                f"{cell[:40]!r} is not yes/no, true/false or a confidence from 0 to 1. "
+                "For a measurement, give the fact a `when:`"
             )
         return value
 

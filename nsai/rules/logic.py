@@ -11,7 +11,7 @@ _FLOOR = -1e30
 
 def log_not(log_p: Tensor) -> Tensor:
     """``log(1 − p)``."""
-    return _Not.apply(log_p)
+    return _Not.apply(log_p)  # type: ignore[no-untyped-call]
 
 
 def weakened(log_p: Tensor, strengths: Tensor) -> Tensor:
@@ -21,12 +21,12 @@ def weakened(log_p: Tensor, strengths: Tensor) -> Tensor:
 
 def log_and(log_p: Tensor, groups: Tensor, count: int) -> Tensor:
     """``[count, batch]``, the product of the items in each group. ``groups`` gives each item's."""
-    return _Sum.apply(log_p, groups, count)
+    return _Sum.apply(log_p, groups, count)  # type: ignore[no-untyped-call]
 
 
 def log_or(log_p: Tensor, groups: Tensor, count: int) -> Tensor:
     """``[count, batch]``, the noisy-OR ``1 − ∏(1 − p)`` of each group, however small its items are."""
-    return _NoisyOr.apply(log_p, groups, count)
+    return _NoisyOr.apply(log_p, groups, count)  # type: ignore[no-untyped-call]
 
 
 def log_max(log_p: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -35,7 +35,7 @@ def log_max(log_p: Tensor, groups: Tensor, count: int) -> Tensor:
 
 
 def log_at_least(log_p: Tensor, needed: Tensor, most_needed: int) -> Tensor:
-    """``[rules, batch]``, the chance that at least ``needed`` of ``[premises, rules, batch]`` independent premises hold."""
+    """``[rules, batch]``, the chance that ``needed`` or more of ``[premises, rules, batch]`` premises hold."""
     holds, fails = log_p.clamp_min(_FLOOR), log_not(log_p).clamp_min(_FLOOR)  # finite, for the gradient's sake
     certain = torch.zeros_like(log_p[:1])
     reached = torch.full_like(certain, _FLOOR).expand(most_needed, -1, -1)  # at least 1, 2, ... so far

@@ -59,7 +59,7 @@ class RuleBase:
 
     @functools.cached_property
     def cycles(self) -> list[list[int]]:
-        groups = (sorted(members) for _, members in self._condensed.nodes(data="members"))
+        groups = (sorted(self._condensed.nodes[group]["members"]) for group in self._condensed)
         return sorted(group for group in groups if len(group) > 1 or group[0] in self.needs(group[0]))
 
     @functools.cached_property

@@ -30,10 +30,10 @@ class Fact(_Entry):
     """Something that holds of a case to a degree from 0 to 1."""
 
     id: Id
-    name: str | None = Field(None, description="What explanations call it.")
-    initial: Share | None = Field(None, description="Its value where a cell that it needs is empty.")
-    when: str | None = Field(None, description="A condition over columns, such as `Torque [Nm]` > 40.")
-    source: Source | None = Field(None, description="Where its value comes from.")
+    name: str | None = Field(default=None, description="What explanations call it.")
+    initial: Share | None = Field(default=None, description="Its value where a cell that it needs is empty.")
+    when: str | None = Field(default=None, description="A condition over columns, such as `Torque [Nm]` > 40.")
+    source: Source | None = Field(default=None, description="Where its value comes from.")
 
     @model_validator(mode="before")
     @classmethod
@@ -49,13 +49,15 @@ class Rule(_Entry):
     """If the premises hold, so does the conclusion."""
 
     id: Id
-    name: str | None = Field(None, description="What explanations call it.")
+    name: str | None = Field(default=None, description="What explanations call it.")
     premises: list[Id] = Field(min_length=1, description='Fact ids. Negate one as "not fever".')
     conclusion: Id
-    weight: Share = Field(1.0, description="The confidence that it gives when its premises hold.")
-    strengths: list[Share] | None = Field(None, description="How much each premise counts; by default, in full.")
-    at_least: int | None = Field(None, ge=1, description="How many premises must hold; by default, all.")
-    hard: bool = Field(False, description="Never learned, and never overridden by the network.")
+    weight: Share = Field(default=1.0, description="The confidence that it gives when its premises hold.")
+    strengths: list[Share] | None = Field(
+        default=None, description="How much each premise counts; by default, in full."
+    )
+    at_least: int | None = Field(default=None, ge=1, description="How many premises must hold; by default, all.")
+    hard: bool = Field(default=False, description="Never learned, and never overridden by the network.")
 
     @property
     def literals(self) -> list[Premise]:
@@ -76,8 +78,8 @@ class Exclusive(_Entry):
 class RuleFile(_Entry):
     """An nsai rule file."""
 
-    json_schema: str | None = Field(None, alias="$schema")
-    version: int = Field(VERSION, ge=1, le=VERSION, description="Of the format.")
+    json_schema: str | None = Field(default=None, alias="$schema")
+    version: int = Field(default=VERSION, ge=1, le=VERSION, description="Of the format.")
     facts: list[Fact]
     rules: list[Rule]
     exclusive: list[Exclusive] = []

@@ -47,7 +47,9 @@ class Tape:
 
     def finish(self) -> Tensor:
         """The table, differentiable in its starting values and the parameters."""
-        return _Sweep.apply(self._steps, self._start, *self._parameters) if self._recording else self.table
+        if not self._recording:
+            return self.table
+        return _Sweep.apply(self._steps, self._start, *self._parameters)  # type: ignore[no-untyped-call]
 
 
 class _Sweep(torch.autograd.Function):
