@@ -15,5 +15,11 @@ def require(condition: bool, message: str) -> None:
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known word, or nothing where none is near."""
-    nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def sentence(cause: object) -> str:
+    text = str(cause)
+    return text if text.endswith((".", "?")) else f"{text}."

@@ -56,7 +56,7 @@ def trec() -> None:
         path = Path(folder, "none.yaml")
         path.write_text(yaml.safe_dump({"facts": facts, "rules": [], "exclusive": [{"id": "class", "facts": classes}]}))
         for row, flags in [("trec", []), ("trec_without_rules", [f"--model.rules={path}"])]:
-            runs = [fit_and_test(["--config=rules/trec", f"--seed_everything={seed}", *flags]) for seed in range(3)]
+            runs = [fit_and_test(["--config=rules/trec", f"--seed_everything={seed}", *flags]) for seed in range(2)]
             record("rules_accuracy", row, {"accuracy": [run["accuracy"] for run in runs]})
 
 

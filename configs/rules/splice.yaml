@@ -8,7 +8,6 @@ model:
     learning: {slack: 0.1, leak: 1.0e-6}
     penalties: {consistency: 3.0, prior: 0.3}
     lr: 0.02
-    rule_lr: 0.3
 data:
   class_path: nsai.datamodules.Splice
   init_args: {batch_size: 128}

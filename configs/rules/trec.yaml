@@ -11,7 +11,6 @@ model:
     dropout: 0.85
     penalties: {consistency: 1.0, prior: 0.001}
     lr: 0.003
-    rule_lr: 0.3
     weight_decay: 1.0
 data:
   class_path: nsai.datamodules.Trec

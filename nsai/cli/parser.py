@@ -24,6 +24,7 @@ _HINTS = {
     "No module named": "Put the module beside the config, or name its folder with --import_from.",
     "is abstract": "Check the spelling of its methods, such as `deduce` or `step`.",
     "mapping values are not allowed": "Name a class as module.Class, not by its file.",
+    "Expected a Sequence": "Write a list in brackets, as in [a,b].",
     "is not accepted": "--print_config shows the options.",
 }
 

@@ -37,7 +37,9 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     except IsADirectoryError:
         raise UserError(f"{path} is a folder. Name a file, such as checkpoints/best.ckpt in a run.") from None
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
-        raise UserError(f"{path} is damaged, or holds more than tensors and plain values.") from None
+        raise UserError(
+            f"{path} is not a checkpoint, is damaged, or holds more than tensors and plain values."
+        ) from None
     require(isinstance(checkpoint, dict) and KEY in checkpoint, f"{path} is not an nsai checkpoint.")
     version = checkpoint[KEY]["format"]
     require(version <= FORMAT, f"{path} has format {version}, and this nsai reads up to {FORMAT}. Upgrade nsai.")

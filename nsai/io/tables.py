@@ -102,6 +102,7 @@ def _fitted(path: Path, row: Row, header: Sequence[str]) -> list[str]:
 def _text_rows(path: Path, form: TableFormat) -> Iterator[Row]:
     lines = read_lines(path, form.encoding)
     sample = list(itertools.islice(lines, _SAMPLE_LINES))
+    require(not any("\0" in line for line in sample), f"{path} holds NUL bytes. Save it again, or set `encoding`.")
     delimiter = form.delimiter
     if delimiter is None:
         dialect = clevercsv.Sniffer().sniff("".join(sample) or "\n", delimiters=[",", ";", "\t", "|"])

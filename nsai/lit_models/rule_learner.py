@@ -64,7 +64,7 @@ class RuleLearner(Learner):
         penalties: Penalties = Penalties(),
         calibrate: bool = True,
         lr: float = 3e-3,
-        rule_lr: float = 0.1,
+        rule_lr: float = 0.3,
         weight_decay: float = 0.01,
         warmup: float = 0.05,
     ) -> None:
@@ -108,6 +108,11 @@ class RuleLearner(Learner):
             require(
                 not layout.outputs or cases.inputs is not None,
                 "A residual needs inputs for the network: set --data.features, --data.text or --data.image.",
+            )
+            require(
+                bool(layout.outputs) or cases.inputs is None,
+                "The network has inputs and nothing to do: every fact has a column or a rule, and there is no "
+                "residual. Give a fact `source: perception` if its column holds labels, or set --model.residual true.",
             )
             sample = cases.select(torch.arange(min(len(cases.ids), 2))).inputs
             self._build(
@@ -159,6 +164,12 @@ class RuleLearner(Learner):
 
     def on_test_epoch_end(self) -> None:
         self.report("test", self.metrics)
+
+    def concerns(self, scores: Mapping[str, float]) -> list[str]:
+        share = scores["undetermined"]
+        return [f"{share:.0%} of the cases are undetermined, and count as wrong: see their empty cells."] * (
+            share > 0.05
+        )
 
     def explainer(self) -> Explainer:
         return Explainer(self.binding, self.model.engine.weights.exported())

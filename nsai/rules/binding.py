@@ -60,7 +60,7 @@ class Binding:
             f"{suggestion(column_key(name), header)}"
             for name, fact in list(lacking.items())[:20]
         ]
-        remedy = "Each fact needs a column with its id, a `when:` or a rule. With no header, set the `columns` option."
+        remedy = "Each fact needs its column, a `when:` (with text in quotes) or a rule. With no header, set `columns`."
         require(not lacking, "\n".join([*lines, remedy]))
 
     def observe(self, columns: Columns) -> Values:
@@ -100,6 +100,13 @@ def named_columns(base: RuleBase) -> set[str]:
 def perceived_in(base: RuleBase, header: Collection[str], other_uses: Collection[str], origin: str) -> list[str]:
     """The facts left to perception, given a training table's columns and those that the network reads."""
     spare = set(header) - named_columns(base) - set(map(column_key, other_uses))
+    labelled = [group.id for group in base.exclusive] + [base.facts[fact].id for fact in base.final]
+    for name in (name for name in labelled if column_key(name) not in header):
+        for alike in difflib.get_close_matches(column_key(name), spare, n=1, cutoff=0.8):
+            raise UserError(
+                f"{origin} has no label column {name!r}, but has {alike!r}. Spell the two alike, or if it holds "
+                "something else, rename it."
+            )
     perceived = []
     for fact in base.facts:
         source = base.declared_source(fact)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from nsai.errors import suggestion
+from nsai.errors import sentence, suggestion
 from nsai.io.documents import Place
 from nsai.rules.conditions import Condition
 from nsai.rules.rulebase import RuleBase
@@ -46,7 +46,12 @@ def reference_errors(
     for position, rule in rules.items():
         for number, premise in enumerate(rule.literals):
             yield from unknown(("rules", position, "premises", number), premise.fact)
-        yield from unknown(("rules", position, "conclusion"), rule.conclusion)
+        if Premise.parse(rule.conclusion).negated:
+            yield Finding(
+                ("rules", position, "conclusion"), "a conclusion cannot be negated. Negate a premise instead."
+            )
+        else:
+            yield from unknown(("rules", position, "conclusion"), rule.conclusion)
         yield from _rule_errors(("rules", position), rule)
     grouped: set[str] = set()
     for position, group in groups.items():
@@ -66,7 +71,7 @@ def _fact_errors(place: Place, fact: Fact) -> Iterator[Finding]:
         try:
             Condition(fact.when)
         except ValueError as error:
-            yield Finding((*place, "when"), f"in `when`, {error}.".replace("?.", "?"))
+            yield Finding((*place, "when"), f"in `when`, {sentence(error)}")
 
 
 def _rule_errors(place: Place, rule: Rule) -> Iterator[Finding]:
@@ -114,6 +119,8 @@ def _idle_parts(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     for position, fact in enumerate(base.facts):
         if position not in used:
             yield fact.id, Finding(("facts",), "it is unused: no rule names it.", False)
+        if fact.initial and position in base.supports:
+            yield fact.id, Finding(("facts",), "its `initial` is ignored: with no rule firing, it is false.", False)
         if fact.when and (source := base.declared_source(fact)) != "when":
             yield fact.id, Finding(("facts",), f"its `when` is ignored, since its source is {source}.", False)
 

@@ -14,7 +14,7 @@ import pandas as pd
 import regex
 from numpy.typing import NDArray
 
-from nsai.errors import UserError
+from nsai.errors import UserError, sentence
 from nsai.io.cells import MISSING, TRUTH, Numbers
 from nsai.io.tables import TableFormat, column_key, read_table
 
@@ -69,7 +69,7 @@ class Columns:
                 values[code] = read(cell) if cell else np.nan
             except ValueError as error:
                 line = self.frame.index[int(np.argmax(codes == code))]
-                raise UserError(f"{self.origin}, line {line}, column {name!r}: {str(error).rstrip('.')}.") from None
+                raise UserError(f"{self.origin}, line {line}, column {name!r}: {sentence(error)}") from None
         return values[codes]
 
     def confidences(self, name: str) -> Values:
@@ -92,7 +92,7 @@ class Columns:
             case ast.Call(args=[ast.Name(id=name), ast.Constant(value=str() as pattern)]):
                 return self.convert(name, functools.partial(_found, regex.compile(pattern)))
             case ast.Call(args=[ast.Name(id=name)]):
-                return np.isnan(self.convert(name, len)).astype(np.float64)
+                return np.nan_to_num(self.convert(name, lambda cell: cell.casefold() in MISSING), nan=1)
         return self.confidences(_name(node))
 
     def _compared(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Values:

@@ -27,6 +27,8 @@ class Condition:
     def __init__(self, text: str) -> None:
         if len(text) > MAX_LENGTH:
             raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
+        if "\b" in text:
+            raise ValueError(r"the file's double quotes turned \b into a backspace. Write \\b, or use single quotes")
         self._backticked: dict[str, str] = {}
         self.columns: list[str] = []
         try:
@@ -34,7 +36,8 @@ class Condition:
         except (SyntaxError, RecursionError, MemoryError):
             raise ValueError(
                 "it cannot be parsed. Use == to compare, `and`, `or` and `not` in lower case, quotes around "
-                "text, and backticks around a column name with spaces or symbols"
+                "text, backticks around a column name with spaces or symbols, "
+                "and YAML's quotes around it all if it holds #"
             ) from None
         self.tree = self._truth(tree, 0)
         self.columns = list(dict.fromkeys(self.columns))
@@ -121,7 +124,9 @@ class Condition:
 
 
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    if any(isinstance(side, ast.Constant) and side.value == "" for side in (left, right)):
+        raise ValueError('an empty cell is unknown, so it never equals "". Use empty(column)')
     worded = [isinstance(side, ast.Constant) and isinstance(side.value, str | bool) for side in (left, right)]
     if any(worded) and not (isinstance(op, ast.Eq | ast.NotEq) and isinstance(right if worded[0] else left, ast.Name)):
-        raise ValueError("text and truth values can only be compared with a column, by == or !=")
+        raise ValueError("text and truth values can only be compared with a column, by == or !=. Dates count as text")
     return ast.Compare(right, [op], [left]) if worded[0] else ast.Compare(left, [op], [right])

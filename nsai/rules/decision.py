@@ -76,6 +76,7 @@ class Decision(Choices):
             unsure = (unsure & (claimed < 0.5)) | ((possible - firmest)[:, group].masked_fill(chosen, 0) >= 0.5).any(
                 -1, True
             )
+            unsure |= (firmest[:, group] >= 0.5).sum(-1, keepdim=True) > 1  # hard rules that contradict each other
             supported = most[:, group].amax(-1, keepdim=True) > IMPOSSIBLE / 2  # with no rule and no residual, no class
             holds[:, group], undetermined[:, group] = chosen & supported & ~unsure, unsure.expand_as(chosen)
             confidences[:, group] *= supported

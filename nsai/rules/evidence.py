@@ -81,7 +81,7 @@ class Explainer:
             elif fact in base.supports:
                 holds = lower[fact] >= HOLDS
                 rules = [rule for rule in base.supports[fact] if not holds or most[rule] >= _FIRED]
-                entry["rules"] = [self._rule_entry(rule, least[rule], most[rule], confidences) for rule in rules]
+                entry["rules"] = [self._rule_entry(rule, least[rule], most[rule], holds, confidences) for rule in rules]
                 for premise, _ in (premise for rule in rules for premise in base.premises[rule]):
                     if premise not in listed:
                         listed.add(premise)
@@ -91,7 +91,9 @@ class Explainer:
                 entry["empty_cells"] = self._empty_cells(fact, cells, *numbers[1:])
         return evidence
 
-    def _rule_entry(self, number: int, least: float, most: float, confidences: list[Any]) -> dict[str, Any]:
+    def _rule_entry(
+        self, number: int, least: float, most: float, holds: bool, confidences: list[Any]
+    ) -> dict[str, Any]:
         rule = self._base.rules[number]
         values = [
             round(1 - confidences[fact], _DIGITS) if negated and confidences[fact] is not None else confidences[fact]
@@ -99,7 +101,7 @@ class Explainer:
         ]
         entry = {**self._rule_heads[number], "value": least if least == most else None}
         entry["premises"] = dict(zip(rule.premises, values, strict=True))
-        if most < HOLDS * rule.weight:
+        if not holds and most < HOLDS * rule.weight:
             strengths = rule.strengths or [1.0] * len(values)
             costs = {
                 text: s * (1 - p) for text, p, s in zip(rule.premises, values, strengths, strict=True) if p is not None

@@ -1,5 +1,6 @@
 """Reading a rule file, with every problem in it reported at once."""
 
+import logging
 from collections.abc import Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -15,6 +16,9 @@ from nsai.rules.schema import Exclusive, Fact, Rule, RuleFile
 
 Entry = TypeVar("Entry", bound=BaseModel)
 
+log = logging.getLogger(__name__)
+
+_NOTES_SHOWN = 5
 _SECTIONS = {"facts": "fact", "rules": "rule", "exclusive": "group"}
 
 
@@ -33,6 +37,9 @@ def load_rules(source: str | Path | Mapping[str, Any]) -> RuleBase:
     report = check_rules(source)
     if report.rules is None:
         raise UserError("\n".join(report.errors))
+    if report.notes and not isinstance(source, Mapping):
+        more = f" `nsai rules check` lists all {len(report.notes)} notes." * (len(report.notes) > _NOTES_SHOWN)
+        log.warning("\n".join(report.notes[:_NOTES_SHOWN]) + more)
     return report.rules
 
 
@@ -94,7 +101,10 @@ def _salvaged(kind: type[Entry], item: Any, place: Place, findings: list[Finding
     for error in errors:
         key = error["loc"][0] if error["loc"] else None
         if error["type"] == "extra_forbidden":
-            message = f"unknown key {key!r}.{suggestion(str(key).lower(), kind.model_fields)}"
+            hint = " Write decimals with a point." if str(key).isdigit() else suggestion(str(key), kind.model_fields)
+            message = f"unknown key {key!r}.{hint}"
+        elif error["type"] == "too_short":
+            message = f"`{key}` has too few entries."
         elif error["type"] == "missing":
             message = f"`{key}` is missing."
         elif key is None:

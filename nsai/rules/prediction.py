@@ -19,9 +19,11 @@ def predictions(model: RuleModel, explainer: Explainer, cases: Cases) -> Iterato
     of_each = confidences.where(holds, (1 - confidences).where(decision.alone, 1)).nan_to_num(0.5)
     single = len(decision.groups) == 1 and not decision.alone.any()
     sureness = (of_each.prod(dim=1) * (holds.any(dim=1) | (not single))).tolist()
+    open_rows = undetermined.any(dim=1).tolist()
     extras = {"final": rounded(confidences)}
     if model.layout.residual:
-        extras["without_network"] = rounded(decision.verdict(inference, 0.0)["confidences"])
+        unaided = decision.verdict(inference, 0.0)
+        extras["without_network"] = rounded(unaided["confidences"].masked_fill(unaided["undetermined"], torch.nan))
     thresholds = rounded((-decision.offsets).sigmoid().masked_fill(~decision.alone, torch.nan)[None])[0]
 
     chains = explainer.explain(inference, cases.cells, decision.facts.tolist())
@@ -34,7 +36,7 @@ def predictions(model: RuleModel, explainer: Explainer, cases: Cases) -> Iterato
         explanation = {"conclusions": dict(zip(decision.ids, extras["final"][row], strict=True)), "evidence": evidence}
         yield {
             "id": cases.names[row],
-            "prediction": next(iter(holding), None) if single else holding,
+            "prediction": next(iter(holding), None) if single or (not holding and open_rows[row]) else holding,
             "confidence": round(sureness[row], 6),
             "explanation": explanation if inference.converged else explanation | {"converged": False},
         }

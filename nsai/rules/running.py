@@ -30,7 +30,7 @@ def run_rules(
     require(
         not binding.perceived,
         f"{', '.join(binding.perceived[:8])} come from perception, which needs a trained network. "
-        "Use `nsai fit` and `nsai predict`, or give them a column or a `when:`.",
+        "Use `nsai fit` and `nsai predict`, or remove their `source: perception` to read their columns.",
     )
     engine, explainer = RuleEngine(rules, semantics), Explainer(binding, rules)
     ids = [fact.id for fact in rules.facts]

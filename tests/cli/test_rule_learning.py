@@ -124,7 +124,8 @@ def test_an_empty_cell_leaves_a_prediction_undetermined(nsai, fitted):
     [
         ({"noisy": "nosy"}, [], "no column 'noisy', but has 'nosy'"),
         ({"hours": "hour"}, [], "Did you mean 'hour'"),
-        ({"fails": "failure", "worn": "w"}, [], "No training case has a label"),
+        ({"fails": "fail"}, [], "no label column 'fails', but has 'fail'"),
+        ({"fails": "outcome", "worn": "w"}, [], "No training case has a label"),
         ({}, ["--data.features=[hours,fails]"], "its label and never an input"),
         ({}, ["--data.features=[]"], "give a network inputs"),
         ({}, ["--data.features=[]", "--data.text=make"], "PretrainedTextEncoder"),

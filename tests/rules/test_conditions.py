@@ -14,7 +14,15 @@ UNKNOWN = pytest.approx(math.nan, nan_ok=True)
 
 
 def value(text, **cells):
-    row = {"torque [nm]": "42.5", "type": "L", "note": "a cat's `x`", "flag": "Yes", "gap": "", "n": "3"} | cells
+    row = {
+        "torque [nm]": "42.5",
+        "type": "L",
+        "note": "a cat's `x`",
+        "flag": "Yes",
+        "gap": "",
+        "na": "N/A",
+        "n": "3",
+    } | cells
     return columns.Columns(pd.DataFrame([row], dtype=object), "t.csv", Numbers()).truth(Condition(text).tree)[0]
 
 
@@ -31,6 +39,7 @@ def value(text, **cells):
         ("flag and flag == true and not flag == False", 1),
         (r"matches(note, '\bcat\'s `\w`')", 1),
         ("16777217 > 16777216 + n - 3", 1),
+        ("empty(na) and not (not empty(na) and na > 1)", 1),
         ("gap > 1", UNKNOWN),
         ("not gap == 'x'", UNKNOWN),
         ("gap > 1 and n > 5", 0),
@@ -65,13 +74,25 @@ def test_it_agrees_with_python(text, a, b):
     "text",
     [
         *("open('x', 'w')", "n.__class__ > 1", "n[0] > 1", "(lambda: n)() > 1", "[x for x in n]", "f'{n}' == type"),
-        *("n = 3", "n > 'three'", "n + 1", "matches(note, '(')", "'n' > 1", "1 < 2", "n in type"),
+        *(
+            "n = 3",
+            "note == ''",
+            "matches(note, '\bx')",
+            "n > 'three'",
+            "n + 1",
+            "matches(note, '(')",
+            "'n' > 1",
+            "1 < 2",
+            "n in type",
+        ),
         "-" * 5000 + "n > 1",
     ],
     ids=lambda text: text[:30],
 )
 def test_anything_else_is_refused(text):
-    with pytest.raises(ValueError, match=r"expected|parsed|compared|regular expression|no column|nested"):
+    with pytest.raises(
+        ValueError, match=r"expected|parsed|compared|regular expression|no column|nested|empty|backspace"
+    ):
         Condition(text)
 
 

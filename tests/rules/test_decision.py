@@ -53,6 +53,14 @@ def test_a_decision_is_undetermined_only_if_an_unknown_could_turn_it():
     assert verdict([1, math.nan, 0])["undetermined"][0].tolist() == [False, False, False, True]
 
 
+def test_hard_rules_for_rival_classes_leave_the_case_undetermined():
+    base = BASE.with_rules([rule.model_copy(update={"hard": True}) for rule in BASE.rules])
+    found = Decision(base, IDS, residual=False, leak=0.05).verdict(
+        RuleEngine(base)(torch.tensor([[1.0, 1, 0, 0, 0, 0, 0]])), 0.0
+    )
+    assert (found["holds"][0, :2].tolist(), found["undetermined"][0, :2].tolist()) == ([False] * 2, [True] * 2)
+
+
 def test_a_threshold_moves_on_clear_evidence_only():
     decision = Decision(BASE, IDS, residual=True, leak=0.05)
 

@@ -15,7 +15,7 @@ from nsai.abduction.knowledge import Result
 from nsai.abduction.results import plain
 from nsai.datamodules.abduction.records import Record, json_records, table_records
 from nsai.datamodules.abduction.rows import Row
-from nsai.errors import UserError, suggestion
+from nsai.errors import UserError, sentence, suggestion
 from nsai.io.cells import MISSING, Numbers, truth
 from nsai.io.tables import TableFormat
 
@@ -61,7 +61,7 @@ class Manifest:
             try:
                 yield self._row(record, count)
             except (ValueError, UserError) as error:
-                raise UserError(f"{self._path}, line {record.line}: {str(error).rstrip('.')}.") from None
+                raise UserError(f"{self._path}, line {record.line}: {sentence(error)}") from None
         if not count:
             raise UserError(f"{self._path} has no examples.")
 

@@ -77,8 +77,8 @@ class RuleData(Data):
         perceived = perceived_in(rules, columns.frame.columns, self.network_columns, columns.origin)
         require(
             not perceived or bool(self.network_columns),
-            f"{columns.origin} has no column for {', '.join(perceived[:8])}. Add those columns, give the facts a "
-            "`when:`, or give a network inputs to perceive them from: --data.features, --data.text or --data.image.",
+            f"These facts have no column in {columns.origin}, or `source: perception`: {', '.join(perceived[:8])}. "
+            "Give them a column or a `when:`, or give a network inputs: --data.features, --data.text or --data.image.",
         )
         if perceived and self.shard.rank == 0:
             log.info(f"The network perceives: {', '.join(perceived[:30])}{', ...' * (len(perceived) > 30)}")
