@@ -37,6 +37,7 @@ def set_up_console() -> None:
         logging.getLogger(name).setLevel(logging.WARNING)
     for harmless in (
         ".*LeafSpec",
+        "Total length of `list` across ranks is zero",  # no validation data
         ".*in eval mode at the start of training",  # a frozen encoder
         "LightningCLI's args parameter",
         ".*is smaller than the logging interval",

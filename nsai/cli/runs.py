@@ -60,6 +60,8 @@ def closing_lines(folder: Path, scores: Mapping[str, float], headlines: Mapping[
     lines = [f"Run folder: {folder}"]
     if said := [f"{scores[name]:.1%} {words}" for name, words in headlines.items() if name in scores]:
         lines.insert(0, f"Validation accuracy: {', '.join(said)}")
+    elif not scores:
+        lines.insert(0, "There was no validation, so best.ckpt is the last epoch.")
     if best.exists():
         config = ["--config", str(folder / "config.yaml")] * own_code
         model = shlex.join([*config, "--ckpt_path", str(best)])
