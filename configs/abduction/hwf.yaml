@@ -13,7 +13,6 @@ data:
   init_args:
     split: published
     batch_size: 32
-    augmentation: {shift: 0.03, rotate: 4, scale: 0.05, shear: 0.05}
 trainer:
   max_epochs: 8
   callbacks:
