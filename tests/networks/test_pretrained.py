@@ -1,0 +1,67 @@
+import io
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from transformers import AutoImageProcessor, AutoModel, BitImageProcessorPil, Dinov2Config, Dinov2Model
+
+from nsai.errors import UserError
+from nsai.networks.pretrained import PretrainedImageEncoder
+
+
+@pytest.fixture
+def published(tmp_path):
+    config = Dinov2Config(
+        hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=28, hidden_dropout_prob=0.5
+    )
+    Dinov2Model(config).save_pretrained(tmp_path / "tiny")
+    BitImageProcessorPil(image_mean=[0.2, 0.4, 0.6], image_std=[0.1, 0.2, 0.3]).save_pretrained(tmp_path / "tiny")
+    return str(tmp_path / "tiny")
+
+
+def assert_same_as_transformers(name, side):
+    pixels = np.random.default_rng(0).integers(256, size=(side, side, 3), dtype=np.uint8)
+    prepare = AutoImageProcessor.from_pretrained(name)
+    inputs = prepare(Image.fromarray(pixels), do_resize=False, do_center_crop=False, return_tensors="pt")
+    ours = PretrainedImageEncoder(name)(torch.from_numpy(pixels).permute(2, 0, 1)[None] / 255)
+    torch.testing.assert_close(ours, AutoModel.from_pretrained(name)(**inputs).pooler_output, atol=1e-3, rtol=0)
+
+
+def test_features_are_those_of_the_publishers_pipeline(published):
+    assert_same_as_transformers(published, 28)
+
+
+def test_dinov2_features_are_those_of_the_publishers_pipeline(real_data):
+    assert_same_as_transformers("facebook/dinov2-small", 56)
+
+
+def test_a_state_dict_rebuilds_the_model_without_its_source(published):
+    images, encoder, file = torch.rand(2, 3, 28, 28), PretrainedImageEncoder(published), io.BytesIO()
+    torch.save(encoder.state_dict(), file)
+    shutil.rmtree(published)
+    rebuilt = PretrainedImageEncoder(published)
+    rebuilt.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    assert torch.equal(rebuilt(images), encoder(images))
+
+
+@pytest.mark.parametrize("frozen", [True, False])
+def test_only_a_tuned_model_has_dropout_and_gradients(published, frozen):
+    images, encoder = torch.rand(2, 3, 28, 28), PretrainedImageEncoder(published, frozen)
+    with torch.inference_mode():
+        encoder(images)
+    features = encoder.train()(images)
+    assert features.requires_grad != frozen
+    assert torch.equal(features, encoder(images)) == frozen
+    assert not any(parameter.is_inference() for parameter in encoder.parameters())
+
+
+def test_grey_images_of_another_size_are_taken(published):
+    encoder, grey = PretrainedImageEncoder(published, size=28), torch.rand(2, 1, 9, 9)
+    torch.testing.assert_close(encoder(grey), encoder(grey.expand(-1, 3, -1, -1)))
+
+
+def test_a_folder_without_a_model_is_named(tmp_path):
+    with pytest.raises(UserError, match="cannot be loaded"):
+        PretrainedImageEncoder(str(tmp_path))(torch.rand(1, 3, 28, 28))
