@@ -1,0 +1,72 @@
+"""From image files to one tensor."""
+
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from nsai.errors import UserError, require, suggestion
+from nsai.fewshot import ImageSet
+from nsai.io.archives import files_under
+from nsai.io.cache import cache_folder, cached
+from nsai.io.images import SUFFIXES, is_image
+
+Reader = Callable[[Path | bytes], Tensor]
+
+_MOST_IN_MEMORY = 2**30  # bytes
+_SYSTEM_FOLDERS = (".", "__MACOSX", "@eaDir")
+
+
+def images_under(folder: Path) -> list[Path]:
+    """At any depth, but for the thumbnails and copies that other programs keep in folders of their own."""
+    files = filter(is_image, files_under(folder))
+    return [file for file in files if not any(p.startswith(_SYSTEM_FOLDERS) for p in file.relative_to(folder).parts)]
+
+
+def decoded(sources: Sequence[Path | bytes], read: Reader) -> Tensor:
+    """``[images, channels, height, width]``, uint8. Many images are gathered on disk, not in memory."""
+    first = read(sources[0])
+    shape = (len(sources), *first.shape)
+    if len(sources) * first.nbytes <= _MOST_IN_MEMORY:
+        images = first.new_empty(shape)
+    else:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_folder()) as file:
+            images = torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=shape))
+    images[0] = first
+    for place, source in enumerate(sources[1:], start=1):
+        images[place] = read(source)
+    return images
+
+
+def labelled_files(folder: Path) -> dict[Path, str]:
+    """The images of each folder in ``folder``, with that folder's name."""
+    require(folder.is_dir(), f"{folder} is not a folder. Name one that holds a folder of images for each class.")
+    files = {file: file.relative_to(folder).parts[0] for file in images_under(folder) if file.parent != folder}
+    require(
+        bool(files),
+        f"{folder} has no class folders with images in them. Lay them out as {folder.name}/CLASS/IMAGE, "
+        f"in any of these formats: {' '.join(sorted(SUFFIXES))}.",
+    )
+    return files
+
+
+def class_folders(support: Path, others: Path | None, read: Reader, variant: str) -> ImageSet:
+    """The images of ``support`` and then any ``others`` of the same classes. ``variant`` names what ``read`` does."""
+    own, more = labelled_files(support), labelled_files(others) if others else {}
+    labels = {name: label for label, name in enumerate(dict.fromkeys(own.values()))}
+    require(
+        len(labels) > 1, f"{support} holds only the class {min(labels)!r}. Give it two class folders or more."
+    )
+    for name in set(more.values()) - set(labels):
+        raise UserError(f"{others} has a class {name!r}, and {support} has not.{suggestion(name, labels)}")
+    files = [*own, *more]
+    return ImageSet(
+        cached(variant, files, lambda: decoded(files, read)),
+        torch.tensor([labels[name] for name in [*own.values(), *more.values()]]),
+        list(labels),
+        [file.relative_to(support).as_posix() for file in own] + [str(file) for file in more],
+    )

@@ -1,0 +1,89 @@
+"""The user's own images, a folder a class."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from nsai.datamodules.base import held_out
+from nsai.datamodules.fewshot.base import FewShotData, Split
+from nsai.errors import UserError, require
+from nsai.fewshot import EpisodeSampler, EpisodeShape, ImageSet, Trials
+
+_WAY, _IMAGES = 5, 4  # of a training episode, where the classes allow
+
+
+class ImageFolders(FewShotData):
+    """Trains on the support folder, and is scored on other images of the same classes.
+
+    Args:
+        val: Images to validate on, laid out like the support folder. By default a share of that is held out.
+        test: Images to test on, likewise.
+        val_fraction: The share to hold out, of each class with three images or more.
+        size: The side that images are resized to.
+        channels: 1 for grey, 3 for colour.
+        episode: A training episode's ``[way, shot, queries]``. By default up to 5 classes and 4 images of each,
+            from the classes with at least two.
+    """
+
+    def __init__(
+        self,
+        val: Path | None = None,
+        test: Path | None = None,
+        val_fraction: float = 0.2,
+        size: int = 224,
+        channels: Literal[1, 3] = 3,
+        episode: tuple[int, int, int] | None = None,
+        **shared: Any,
+    ) -> None:
+        super().__init__(**shared)
+        require(size > 0, f"size must be at least 1, not {size}.")
+        self.val, self.test, self.val_fraction = val, test, val_fraction
+        self.size, self.channels, self.episode = size, channels, episode
+
+    def load(self, split: Split) -> ImageSet:
+        """A split to score is the support images, then any of its own."""
+        others = {"train": None, "val": self.val, "test": self.test}[split]
+        require(split != "test" or others is not None, "There are no test images. Name their folder with --data.test.")
+        if (images := self.support_images(others and Path(others))) is None:
+            raise UserError("Name the folder of your classes with --data.support; it holds a folder for each.")
+        return images
+
+    def training_sampler(self) -> EpisodeSampler:
+        images, (ids, _) = self.images("train"), self._divided("val")
+        if self.episode:
+            remedy = "Images held out for validation do not count. Add images, or lower --data.episode."
+            return EpisodeSampler(images.labels, images.classes, EpisodeShape(*self.episode), remedy, ids)
+        counts = images.labels[ids].bincount()
+        usable = counts[counts > 1]
+        require(
+            len(usable) > 1,
+            f"Training needs two classes with two images each, and {self.support} has {len(usable)}. "
+            "Add images, or use `nsai predict`, which needs no training with a pretrained backbone.",
+        )
+        each = min(int(usable.min()), _IMAGES)
+        shape = EpisodeShape(min(len(usable), _WAY), each // 2, each - each // 2)
+        return EpisodeSampler(images.labels, images.classes, shape, among=ids[counts[images.labels[ids]] > 1])
+
+    def clean_trials(self, split: Split) -> dict[str, Trials]:
+        images, (support, query) = self.images(split), self._divided(split)
+        labels = images.labels
+        return {"": Trials(support[None], labels[support][None], query[None], labels[query][None], len(images.classes))}
+
+    def _divided(self, split: Split) -> tuple[Tensor, Tensor]:
+        """The ids of the split's support images and of its queries."""
+        support = self.images("train")
+        ids = torch.arange(len(self.images(split)))
+        if len(ids) > len(support):
+            return ids[: len(support)], ids[len(support) :]
+        held = torch.zeros(len(ids), dtype=torch.bool)
+        for members in ids.split(support.labels.unique_consecutive(return_counts=True)[1].tolist()):
+            if len(members) > 2:
+                held[members[held_out(len(members), self.val_fraction, seed=0)[1]]] = True
+        require(
+            bool(held.any()),
+            f"No class in {self.support} has three images, so none can be held out for validation. "
+            "Add images or give --data.val; `nsai predict` needs neither with a pretrained backbone.",
+        )
+        return ids[~held], ids[held]
