@@ -15,7 +15,7 @@ model:
 data:
   class_path: nsai.datamodules.Omniglot
   init_args:
-    way: 20
+    way: 5
     shot: 1
     also: [[5, 1], [5, 5], [20, 1], [20, 5]]
     mirrored: true
@@ -26,3 +26,5 @@ data:
     augmentation: {shift: 0.07, rotate: 10, scale: 0.12, shear: 0.15}
 trainer:
   max_epochs: 10
+  callbacks:
+    - nsai.callbacks.FewShotInspector

@@ -42,7 +42,8 @@ class Gallery(NamedTuple):
         support = self.embeddings.to(query.device)
         logits = classify(support, self.labels.to(query.device), query, len(self.classes))
         likeliest = logits.softmax(dim=-1).topk(min(_CLASSES_SHOWN, len(self.classes)))
-        nearest = torch.cdist(query, support).topk(min(_NEIGHBOURS, len(support)), largest=False)
+        apart = torch.cdist(query, support, compute_mode="donot_use_mm_for_euclid_dist")  # exactly 0 for a copy
+        nearest = apart.topk(min(_NEIGHBOURS, len(support)), largest=False)
         tables = [table.tolist() for table in (*likeliest, *nearest)]
         for name, chances, labels, distances, images in zip(ids, *tables, strict=True):
             probabilities = {self.classes[label]: round(p, 4) for label, p in zip(labels, chances, strict=True)}

@@ -148,7 +148,8 @@ class PrototypeLearner(EpisodicLearner):
     def lr_factor(self, step: int) -> float:
         if self.drop_every is None:
             return super().lr_factor(step)
-        return 0.1 ** (self.current_epoch // self.drop_every)
+        epoch_steps = math.ceil(len(self.data.episode_indices) / self.trainer.accumulate_grad_batches)
+        return 0.1 ** (step // (epoch_steps * self.drop_every))
 
     def undecayed(self) -> list[nn.Parameter]:
         """Pulled towards 0, the scale, λ, the fuzzy sets and the normalisations would only lose their meaning."""
