@@ -5,13 +5,13 @@ model:
   init_args:
     backbone:
       class_path: nsai.networks.Conv4
-      init_args: {pools: 3}
+      init_args: {widths: [32, 64, 128, 128], pools: 3}
     encoder:
       class_path: nsai.networks.OmniglotEncoder
       init_args: {pool_first: true}
     rules: 64
-    lr: 0.004
-    weight_decay: 0.05
+    lr: 0.008
+    weight_decay: 0.1
 data:
   class_path: nsai.datamodules.Omniglot
   init_args:

@@ -58,9 +58,7 @@ def class_folders(support: Path, others: Path | None, read: Reader, variant: str
     """The images of ``support`` and then any ``others`` of the same classes. ``variant`` names what ``read`` does."""
     own, more = labelled_files(support), labelled_files(others) if others else {}
     labels = {name: label for label, name in enumerate(dict.fromkeys(own.values()))}
-    require(
-        len(labels) > 1, f"{support} holds only the class {min(labels)!r}. Give it two class folders or more."
-    )
+    require(len(labels) > 1, f"{support} holds only the class {min(labels)!r}. Give it two class folders or more.")
     for name in set(more.values()) - set(labels):
         raise UserError(f"{others} has a class {name!r}, and {support} has not.{suggestion(name, labels)}")
     files = [*own, *more]
