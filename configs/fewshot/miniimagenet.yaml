@@ -5,16 +5,17 @@ model:
   init_args:
     backbone:
       class_path: nsai.networks.Conv4
-      init_args: {grid: 2}
+      init_args: {grid: 3}
     encoder:
       class_path: nsai.networks.Conv4
-      init_args: {widths: [64, 96, 128, 256]}
+      init_args: {widths: [64, 96, 128, 256], pools: 3, features: 120}
     rules: 512
-    class_weight: 1
+    dropout: 0.2
+    class_weight: 3
     mirror: true
     compile: true
     lr: 0.004
-    weight_decay: 0.1
+    weight_decay: 0.3
 data:
   class_path: nsai.datamodules.MiniImageNet
   init_args:
@@ -23,8 +24,9 @@ data:
     train_shot: 2
     train_queries: 2
     episodes: 1000
-    augmentation: {slide: 8, flip: 0.5, jitter: 0.2}
+    turned: 8
+    augmentation: {slide: 12, occlude: 0.5, flip: 0.5, jitter: 0.2}
 trainer:
-  max_epochs: 10
+  max_epochs: 8
   callbacks:
     - nsai.callbacks.FewShotInspector

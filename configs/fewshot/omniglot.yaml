@@ -25,6 +25,6 @@ data:
     episodes: 1000
     augmentation: {shift: 0.07, rotate: 10, scale: 0.12, shear: 0.15}
 trainer:
-  max_epochs: 10
+  max_epochs: 11
   callbacks:
     - nsai.callbacks.FewShotInspector

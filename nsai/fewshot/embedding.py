@@ -26,6 +26,7 @@ class FuzzyEmbedding(nn.Module):
         rules: The number of rules. With 0, Linear reads g itself; with no g either, e is the backbone.
         image_shape: ``(channels, height, width)``.
         literal: Whether the rules are the source's, and λ may leave (0, 1) as it may there.
+        dropout: The share of Linear's inputs to drop in training.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class FuzzyEmbedding(nn.Module):
         rules: int,
         image_shape: tuple[int, ...],
         literal: bool = False,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
         self.backbone, self.encoder, self.literal = backbone, encoder, literal
@@ -47,6 +49,7 @@ class FuzzyEmbedding(nn.Module):
         self.rules = FuzzyRules(inputs, rules, literal) if rules else None
         if self.branched:
             self.standardize = nn.Identity() if literal else nn.BatchNorm1d(inputs, affine=False)
+            self.dropout = nn.Dropout(dropout)
             self.linear = nn.Linear(rules or inputs, self.features)
             if rules and not literal:  # firing sums to 1, so each rule's column must be of full size by itself
                 nn.init.normal_(self.linear.weight)
@@ -68,5 +71,8 @@ class FuzzyEmbedding(nn.Module):
         values = values.reshape(*values.shape[:2], -1).mT  # [images, places, inputs]
         values = self.standardize(values.flatten(0, 1)).view(values.shape)
         evidence = (values if self.rules is None else self.rules(values)).mean(dim=1)
+        firing = None if self.rules is None else evidence
+        if firing is not None and not self.literal:
+            evidence = (firing + 1e-6).sqrt()  # of length 1, however many rules share the firing
         kept = (1 - self.share) * features
-        return Embedded(kept + self.share * self.linear(evidence), kept, None if self.rules is None else evidence)
+        return Embedded(kept + self.share * self.linear(self.dropout(evidence)), kept, firing)

@@ -34,6 +34,17 @@ class Episode(NamedTuple):
         rows = torch.arange(len(self.images), device=self.images.device)
         return self.split(rows[:, None].expand(self.images.shape[:2]))
 
+    def turned(self, rows: int, classes: int) -> "Episode":
+        """With so many rows at each of the three quarter turns. n turns add ``n * classes`` to a row's class."""
+        way = len(self.classes)
+        require(0 <= 3 * rows <= way, f"turned must be from 0 to a third of an episode's {way} classes, not {rows}.")
+        sizes = [way - 3 * rows, rows, rows, rows]
+        return Episode(
+            torch.cat([part.rot90(turns, (-2, -1)) for turns, part in enumerate(self.images.split(sizes))]),
+            torch.cat([part + turns * classes for turns, part in enumerate(self.classes.split(sizes))]),
+            self.shot,
+        )
+
 
 class Trials(NamedTuple):
     """Evaluation episodes, as ids in a set of images. Classes may differ in their number of images."""

@@ -40,6 +40,7 @@ class PrototypeLearner(EpisodicLearner):
         encoder: g, the second branch's network. Without it, any rules read the backbone's features.
         rules: The number of fuzzy rules. With 0, the second branch has no fuzzy layer.
         literal: Whether the fuzzy layer is the source's own, whose rules hardly ever fire.
+        dropout: The share of Linear's inputs to drop in training.
         normalize: Whether embeddings are centred on the training mean and scaled to length 1.
         scale: The starting value of a learned factor on the squared distances; null for no factor.
         class_weight: The weight of a loss over all training classes, beside 1 for the episode's.
@@ -62,6 +63,7 @@ class PrototypeLearner(EpisodicLearner):
         encoder: nn.Module | None = None,
         rules: int = 0,
         literal: bool = False,
+        dropout: float = 0.0,
         normalize: bool = True,
         scale: float | None = 10.0,
         class_weight: float = 0.0,
@@ -82,11 +84,11 @@ class PrototypeLearner(EpisodicLearner):
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale or 1)), requires_grad=scale is not None)
         self.gallery: Gallery | None = None
         self._networks = backbone, encoder  # they become submodules in `build`
-        self._rules, self._literal, self._compile = rules, literal, compile
+        self._rules, self._literal, self._dropout, self._compile = rules, literal, dropout, compile
         self._compiled: Callable[[Episode], EpisodeOutput] | None = None
 
     def build(self, image_shape: tuple[int, ...], classes: int) -> None:
-        self.embedding = FuzzyEmbedding(*self._networks, self._rules, image_shape, self._literal)
+        self.embedding = FuzzyEmbedding(*self._networks, self._rules, image_shape, self._literal, self._dropout)
         features = self.embedding.features
         self.place = Sphere(features) if self.normalize else nn.Identity()
         self.place_branch_off = Sphere(features) if self.normalize else nn.Identity()
@@ -99,7 +101,7 @@ class PrototypeLearner(EpisodicLearner):
         if self.mirror and not self.training:
             mirrored = self.embedding(images.flip(-1))
             fused, backbone = (fused + mirrored.fused) / 2, (backbone + mirrored.backbone) / 2
-        representation = Representation(embeddings=self.place(fused))
+        representation: Representation = {"embeddings": self.place(fused)}  # torch.compile cannot call a TypedDict
         if self.embedding.branched:
             representation["branch_off"] = self.place_branch_off(backbone.detach())
         if firing is not None:
@@ -125,7 +127,7 @@ class PrototypeLearner(EpisodicLearner):
             similarities = F.linear(embeddings, F.normalize(self.class_head.weight))
             classes = episode.classes.repeat_interleave(each)
             loss = loss + self.class_weight * F.cross_entropy(2 * self.log_scale.exp() * similarities, classes)
-        return EpisodeOutput(loss=loss, logits=logits.detach())
+        return {"loss": loss, "logits": logits.detach()}
 
     def on_train_start(self) -> None:
         if self._compile and self.device.type == "cuda":

@@ -41,15 +41,18 @@ class Conv4(ChannelsLast):
         pools: How many blocks, from the first, halve the image.
         grid: The side that the last map is averaged down to. By default it stays as it is.
         pool_first: Whether pooling comes before batch normalisation, which is faster, or after it, as published.
+        features: If set, a linear layer maps each place of the last map to this many channels.
     """
 
     def __init__(
-        self, widths: Sequence[int] = (64, 64, 64, 64), pools: int = 4, grid: int | None = None, pool_first: bool = True
+        self, widths: Sequence[int] = (64, 64, 64, 64), pools: int = 4, grid: int | None = None, pool_first: bool = True, features: int | None = None
     ) -> None:
         super().__init__()
         self._least_side = 2 ** min(pools, len(widths))
         for place, width in enumerate(widths):
             self.extend([*_block(width, pool=place < pools, pool_first=pool_first), nn.ReLU(inplace=True)])
+        if features:
+            self.append(nn.LazyConv2d(features, 1, bias=False))
         if grid:
             self.append(nn.AdaptiveAvgPool2d(grid))
 

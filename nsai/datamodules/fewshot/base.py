@@ -42,6 +42,7 @@ class FewShotData(Data):
         support: A folder with a folder of images for each class: the classes that ``predict`` chooses among.
         episodes: Training episodes an epoch, shared among the devices.
         augmentation: Distortions of the training images.
+        turned: How many classes of a training episode get each of the three quarter turns, and count as new ones.
         corruption: Damage to the validation and test data.
 
     Attributes:
@@ -57,12 +58,13 @@ class FewShotData(Data):
         support: Path | None = None,
         episodes: int = 100,
         augmentation: Augmentation = Augmentation(),
+        turned: int = 0,
         corruption: Corruption = Corruption(),
     ) -> None:
         super().__init__()
         require(episodes > 0, f"episodes must be at least 1, not {episodes}.")
         self.support, self.episodes = support and Path(support), episodes
-        self.augmentation, self.corruption = augmentation, corruption
+        self.augmentation, self.turned, self.corruption = augmentation, turned, corruption
         self._splits: dict[Split, ImageSet] = {}
         self._trained_support: str | None = None
 
@@ -98,7 +100,7 @@ class FewShotData(Data):
 
     @property
     def training_classes(self) -> int:
-        return len(self.images("train").classes)
+        return len(self.images("train").classes) * (4 if self.turned else 1)
 
     @property
     def epoch_seed(self) -> list[int]:
@@ -142,6 +144,8 @@ class FewShotData(Data):
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if not isinstance(batch, Episode):
             return batch
+        if self.turned:
+            batch = batch.turned(self.turned, self.training_classes // 4)
         return batch._replace(images=self.augmentation(batch.images.flatten(0, 1)).unflatten(0, batch.images.shape[:2]))
 
     def batches_from(self, path: Path) -> Iterator[Queries]:
