@@ -46,7 +46,7 @@ class FewShotInspector(Inspector):
 
 def _name(images: ImageSet, label: int | Tensor) -> str:
     """Short enough for an axis, and with no tab to split the projector's file."""
-    name = " ".join(images.classes[label].split())
+    name = " ".join(images.classes[int(label)].split())
     return name if len(name) <= 32 else f"{name[:12]}…{name[-19:]}"
 
 
@@ -61,8 +61,9 @@ def _episode_figure(evaluation: Evaluation) -> "Figure":
     shown = mistakes.argsort(descending=True, stable=True)[:_CLASSES].sort().values.tolist()
     gap = min(max(map(len, support)), _SUPPORT) + 0.5
 
-    figure = new_figure(2.4 + 0.7 * (gap + _QUERIES), 0.4 + 0.9 * len(shown))
+    figure = new_figure(3.2 + 0.7 * (gap + _QUERIES), 0.4 + 0.9 * len(shown))
     axes = figure.add_subplot(xlim=(0, gap + _QUERIES), ylim=(1.3 * len(shown), -0.4), frame_on=False, xticks=[])
+    axes.set_anchor("E")  # the names get all the room that the pictures leave
     axes.set_yticks(
         [1.3 * row + 0.45 for row in range(len(shown))], [f"{n + 1}: {names[n]}" for n in shown], parse_math=False
     )

@@ -19,6 +19,8 @@ class Embedded(NamedTuple):
 class FuzzyEmbedding(nn.Module):
     """e(x) = λ·Linear(r(g(x))) + (1 − λ)·backbone(x), with λ learned from 0.5.
 
+    r is the square root of the rules' normalised firing, or in the literal form their bare firing.
+
     Args:
         backbone: Maps images in [0, 1] to vectors or to feature maps.
         encoder: g, likewise. Rules fire at each place of a feature map, and their firing is averaged.
@@ -51,7 +53,7 @@ class FuzzyEmbedding(nn.Module):
             self.standardize = nn.Identity() if literal else nn.BatchNorm1d(inputs, affine=False)
             self.dropout = nn.Dropout(dropout)
             self.linear = nn.Linear(rules or inputs, self.features)
-            if rules and not literal:  # firing sums to 1, so each rule's column must be of full size by itself
+            if rules and not literal:  # r has length 1, so each rule's column must be of full size by itself
                 nn.init.normal_(self.linear.weight)
             self.raw_share = nn.Parameter(torch.tensor(0.5 if literal else 0.0))
 
@@ -70,9 +72,11 @@ class FuzzyEmbedding(nn.Module):
         values = output if self.encoder is None else self.encoder(images)
         values = values.reshape(*values.shape[:2], -1).mT  # [images, places, inputs]
         values = self.standardize(values.flatten(0, 1)).view(values.shape)
-        evidence = (values if self.rules is None else self.rules(values)).mean(dim=1)
-        firing = None if self.rules is None else evidence
-        if firing is not None and not self.literal:
-            evidence = (firing + 1e-6).sqrt()  # of length 1, however many rules share the firing
+        if self.rules is None:
+            firing, evidence = None, values.mean(dim=1)
+        else:
+            firing = self.rules(values).mean(dim=1)
+            # The root has length 1 however many rules share the firing; without it the backbone drowns the branch.
+            evidence = firing if self.literal else (firing + 1e-6).sqrt()
         kept = (1 - self.share) * features
         return Embedded(kept + self.share * self.linear(self.dropout(evidence)), kept, firing)

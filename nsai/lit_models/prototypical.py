@@ -1,7 +1,7 @@
 """The fuzzy prototype network, and its controls."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -130,6 +130,7 @@ class PrototypeLearner(EpisodicLearner):
         return {"loss": loss, "logits": logits.detach()}
 
     def on_train_start(self) -> None:
+        super().on_train_start()
         if self._compile and self.device.type == "cuda":
             # A CUDA graph overwrites its gradients at each step, so it cannot accumulate them.
             graphed = self.trainer.accumulate_grad_batches == 1 and self.trainer.world_size == 1
@@ -144,6 +145,7 @@ class PrototypeLearner(EpisodicLearner):
         return output
 
     def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
         share = {"lambda": self.embedding.share} if self.embedding.branched else {}
         self.log_scores("train", {"scale": self.log_scale.exp(), **share})
 
@@ -153,10 +155,12 @@ class PrototypeLearner(EpisodicLearner):
         epoch_steps = math.ceil(len(self.data.episode_indices) / self.trainer.accumulate_grad_batches)
         return 0.1 ** (step // (epoch_steps * self.drop_every))
 
-    def undecayed(self) -> list[nn.Parameter]:
-        """Pulled towards 0, the scale, λ, the fuzzy sets and the normalisations would only lose their meaning."""
-        rules = self.embedding.rules
-        return [*(p for p in self.parameters() if p.ndim < 2), *(rules.parameters() if rules else ())]
+    def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
+        """Weight decay spares the scale, λ, the fuzzy sets and the normalisations, for which 0 is nothing special."""
+        fuzzy_sets = set(self.embedding.rules.parameters() if self.embedding.rules else ())
+        spared = [parameter for parameter in trained if parameter.ndim < 2 or parameter in fuzzy_sets]
+        decayed = [parameter for parameter in trained if parameter.ndim > 1 and parameter not in fuzzy_sets]
+        return self.adamw([{"params": decayed}, {"params": spared, "weight_decay": 0.0}])
 
     def enrol(self, support: ImageSet) -> None:
         """Make these the classes to predict. Nothing is trained."""

@@ -45,7 +45,12 @@ class Conv4(ChannelsLast):
     """
 
     def __init__(
-        self, widths: Sequence[int] = (64, 64, 64, 64), pools: int = 4, grid: int | None = None, pool_first: bool = True, features: int | None = None
+        self,
+        widths: Sequence[int] = (64, 64, 64, 64),
+        pools: int = 4,
+        grid: int | None = None,
+        pool_first: bool = True,
+        features: int | None = None,
     ) -> None:
         super().__init__()
         self._least_side = 2 ** min(pools, len(widths))

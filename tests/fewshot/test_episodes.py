@@ -63,6 +63,15 @@ def test_an_impossible_episode_is_refused(shape, message):
         sampler_of([30, 20, 25], shape)
 
 
+def test_turned_rows_become_new_classes():
+    episode = Episode(torch.tensor([[1, 2], [3, 4]]).expand(5, 2, 1, 2, 2), torch.arange(5), shot=1)
+    turned = episode.turned(1, classes=10)
+    assert turned.classes.tolist() == [0, 1, 12, 23, 34]
+    assert turned.images[:, 1, 0, 0].tolist() == [[1, 2], [1, 2], [2, 4], [4, 3], [3, 1]]
+    with pytest.raises(UserError, match="a third of an episode's 5 classes"):
+        episode.turned(2, classes=10)
+
+
 def test_an_episode_splits_into_support_and_queries():
     episode = Episode(torch.arange(6).view(2, 3, 1, 1, 1), torch.tensor([7, 4]), shot=1)
     assert [part.flatten().tolist() for part in episode.split(episode.images)] == [[0, 3], [1, 2, 4, 5]]

@@ -141,7 +141,13 @@ def test_from_python_callbacks_see_episodes_and_the_rate_drops_by_epochs():
 
 
 def test_the_fuzzy_network_learns_omniglot_and_one_checkpoint_gives_every_shot(nsai, real_data):
-    small = ["--model.backbone.widths=[16,32,32]", "--model.encoder=null", "--data.train_way=32", "--data.episodes=250"]
+    small = [
+        "--model.rules=16",
+        "--model.backbone.widths=[16,32,32]",
+        "--model.encoder=null",
+        "--data.train_way=32",
+        "--data.episodes=250",
+    ]
     nsai("fit", "--config=fewshot/omniglot", "--trainer.max_epochs=1", "--trainer.callbacks=null", *small)
     nsai("test", "--ckpt_path=runs/omniglot-1/checkpoints/best.ckpt", "--data.test_episodes=200", "--data.shot=5")
     tested = scores("omniglot-1")

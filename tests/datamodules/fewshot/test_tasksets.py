@@ -42,4 +42,4 @@ def test_a_prototype_network_learns_from_task_sets():
     model = PrototypeLearner(Conv4([16, 16], pools=1), rules=8, lr=0.01)
     trainer.fit(model, data)
     assert trainer.callback_metrics["val/accuracy"] > 0.55
-    assert trainer.test(model, data)[0]["test/accuracy"] > 0.95  # raw pixels give 0.85
+    assert trainer.test(model, data)[0]["test/accuracy"] > 0.95
