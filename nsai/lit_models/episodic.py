@@ -62,6 +62,7 @@ class EpisodicLearner(Learner, ABC):
             self._trials[split] = self.data.trials(split)
         if stage == "fit":
             self._build_once(self._data_shape, self.data.training_classes)
+            self.train()  # Lightning would leave layers that an earlier evaluation built in evaluation mode
 
     def check_ready(self, image_shape: tuple[int, ...]) -> None:
         """Before any evaluation: there must be weights, trained or pretrained, for images of this shape."""

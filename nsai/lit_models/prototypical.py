@@ -79,6 +79,7 @@ class PrototypeLearner(EpisodicLearner):
         require(rules >= 0 and class_weight >= 0, "rules and class_weight must be at least 0.")
         require(scale is None or scale > 0, f"scale must be above 0, or null, not {scale}.")
         require(drop_every is None or drop_every > 0, f"drop_every must be at least 1, or null, not {drop_every}.")
+        require(0 <= dropout < 1, f"dropout must be from 0 to below 1, not {dropout}.")
         self.normalize, self.class_weight, self.mirror, self.drop_every = normalize, class_weight, mirror, drop_every
         self.needs_training = not isinstance(backbone, Pretrained) or encoder is not None or rules > 0
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale or 1)), requires_grad=scale is not None)
@@ -138,11 +139,9 @@ class PrototypeLearner(EpisodicLearner):
 
     def training_step(self, episode: Episode) -> EpisodeOutput:
         output = (self._compiled or self.learn_from)(episode)
-        output = EpisodeOutput(
-            loss=output["loss"].clone(), logits=output["logits"].clone()
-        )  # out of the graph's memory
-        self.log_sparsely(output["loss"])
-        return output
+        loss, logits = output["loss"].clone(), output["logits"].clone()  # a CUDA graph reuses its outputs' memory
+        self.log_sparsely(loss)
+        return EpisodeOutput(loss=loss, logits=logits)
 
     def on_train_epoch_end(self) -> None:
         super().on_train_epoch_end()
@@ -172,7 +171,7 @@ class PrototypeLearner(EpisodicLearner):
 
     def classify(self, queries: Queries) -> list[Prediction]:
         if self.gallery is None:
-            raise UserError("Name the classes to choose among with --data.support, a folder with a folder for each.")
+            raise UserError("Name the classes to choose among with --data.support, a folder of class folders.")
         with torch.no_grad():
             return list(self.gallery.predictions(queries.names, self._embedded(queries.images), self.logits))
 

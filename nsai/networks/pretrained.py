@@ -92,6 +92,12 @@ class PretrainedImageEncoder(Pretrained):
         settings, _ = ImageProcessingMixin.get_image_processor_dict(self.name)
         return {"mean": settings.get("image_mean", [0.5] * 3), "std": settings.get("image_std", [0.5] * 3)}
 
+    def _adopt(self, model: nn.Module) -> None:
+        super()._adopt(model)
+        for name, parameter in model.named_parameters():
+            if name.endswith("mask_token"):  # only pretraining uses it, and DDP refuses a parameter with no gradient
+                parameter.requires_grad_(False)
+
     def forward(self, images: Tensor) -> Tensor:
         model = self.loaded()
         require(images.shape[1] in (1, 3), f"{self.name} takes grey or colour images, not {images.shape[1]} channels.")

@@ -57,6 +57,12 @@ def test_only_a_tuned_model_has_dropout_and_gradients(published, frozen):
     assert not any(parameter.is_inference() for parameter in encoder.parameters())
 
 
+def test_every_tuned_parameter_gets_a_gradient_as_ddp_demands(published):
+    encoder = PretrainedImageEncoder(published, frozen=False)
+    encoder(torch.rand(2, 3, 28, 28)).sum().backward()
+    assert all(parameter.grad is not None for parameter in encoder.parameters() if parameter.requires_grad)
+
+
 def test_grey_images_of_another_size_are_taken(published):
     encoder, grey = PretrainedImageEncoder(published, size=28), torch.rand(2, 1, 9, 9)
     torch.testing.assert_close(encoder(grey), encoder(grey.expand(-1, 3, -1, -1)))
