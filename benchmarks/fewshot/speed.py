@@ -93,26 +93,26 @@ class Stopwatch(Callback):
 
 
 class Ours:
-    def __init__(self, bf16: bool, pool_first: bool = True, scaled: bool = False) -> None:
-        self.precision = "bf16-mixed" if bf16 else "32-true"
-        bare = {} if scaled else {"normalize": False, "scale": None}
-        backbone = Conv4(pool_first=pool_first)
-        self.network = PrototypeLearner(backbone, compile=True, lr=LR, weight_decay=0, drop_every=1, **bare)
+    def __init__(self, bf16: bool, pool_first: bool = True) -> None:
+        self.network, self.precision = Conv4(pool_first=pool_first), "bf16-mixed" if bf16 else "32-true"
+        self.model = PrototypeLearner(
+            self.network, normalize=False, scale=None, compile=True, lr=LR, weight_decay=0, drop_every=1
+        )
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.network.to(DEVICE).represent(images)["embeddings"]
+        return self.network.to(DEVICE)(images).flatten(1)
 
     def train(self, episodes: int) -> float:
         watch, data = Stopwatch(), MiniImageNet(shot=SHOT, queries=QUERIES, episodes=UNTIMED + episodes)
         with tempfile.TemporaryDirectory() as folder:
             self._trainer(default_root_dir=folder, max_epochs=1, limit_val_batches=0, callbacks=watch).fit(
-                self.network, data
+                self.model, data
             )
         return watch.seconds / episodes
 
     def test(self, episodes: int) -> float:
         data = MiniImageNet(shot=SHOT, queries=QUERIES, test_episodes=TEST_EPISODES)
-        return timed(lambda: self._trainer(logger=False).test(self.network, data, verbose=False))
+        return timed(lambda: self._trainer(logger=False).test(self.model, data, verbose=False))
 
     def _trainer(self, **options: object) -> Trainer:
         seed_everything(int(torch.randint(2**31, ())), verbose=False)
@@ -139,32 +139,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=30, help="training episodes a round")
     parser.add_argument("--scored", type=int, default=20, help="test episodes a round for learn2learn")
-    parser.add_argument("--brief", action="store_true", help="only train, learn2learn against nsai's defaults")
     options = parser.parse_args()
     set_up_console()
     seed_everything(0, verbose=False)
     torch.backends.cudnn.benchmark = True
-    entrants = {
+    all_six = {
         "learn2learn": Peer(bf16=False),
         "learn2learn_bf16": Peer(bf16=True),
         "nsai": Ours(bf16=True),
-        "nsai_scaled": Ours(bf16=True, scaled=True),
         "nsai_fp32": Ours(bf16=False),
         "nsai_published_order": Ours(bf16=True, pool_first=False),
         "nsai_published_order_fp32": Ours(bf16=False, pool_first=False),
     }
-    ending = "_brief" * options.brief
-    if options.brief:
-        entrants = {name: entrants[name] for name in ("learn2learn", "nsai", "nsai_scaled")}
-    training = {name: lambda _, each=each: each.train(options.episodes) for name, each in entrants.items()}
-    compare(f"training_episode{ending}", training, episodes_a_round=options.episodes)
-    accuracies = {name: accuracy(each, every=1 if DEVICE == "cuda" else 12) for name, each in entrants.items()}
-    record(
-        "fewshot_speed", f"accuracy{ending}/{DEVICE}", accuracies | {"episodes": ROUNDS * (UNTIMED + options.episodes)}
-    )
-    if options.brief:
-        return
-    scoring = {name: lambda _, name=name: entrants[name].test(options.scored) for name in ("learn2learn", "nsai")}
+    training = {name: lambda _, each=each: each.train(options.episodes) for name, each in all_six.items()}
+    compare("training_episode", training, episodes_a_round=options.episodes)
+    accuracies = {name: accuracy(each, every=1 if DEVICE == "cuda" else 12) for name, each in all_six.items()}
+    record("fewshot_speed", f"accuracy/{DEVICE}", accuracies | {"episodes": ROUNDS * (UNTIMED + options.episodes)})
+    scoring = {name: lambda _, name=name: all_six[name].test(options.scored) for name in ("learn2learn", "nsai")}
     compare("scoring_2000_episodes", scoring, learn2learn_episodes_timed=options.scored)
 
 
