@@ -2,6 +2,7 @@
 
 from nsai.callbacks.abduction_inspector import AbductionInspector
 from nsai.callbacks.checkpoints import RunCheckpoints
+from nsai.callbacks.fewshot_inspector import FewShotInspector
 from nsai.callbacks.predictions import PredictionWriter
 from nsai.callbacks.pseudo_labels import EmaPseudoLabels
 from nsai.callbacks.rule_inspector import RuleInspector
@@ -11,6 +12,7 @@ from nsai.callbacks.stages import TrainingStages
 __all__ = [
     "AbductionInspector",
     "EmaPseudoLabels",
+    "FewShotInspector",
     "PredictionWriter",
     "RuleInspector",
     "RunCheckpoints",

@@ -25,17 +25,16 @@ class Inspector(Callback):
         self._drawn_at = -math.inf
 
     def board_if_due(self, trainer: Trainer) -> SummaryWriter | None:
-        last = (
-            trainer.state.fn != "fit"
-            or trainer.should_stop
-            or trainer.global_step >= trainer.estimated_stepping_batches
-        )
-        due = last or time.monotonic() - self._drawn_at >= self.every_seconds
+        due = is_last_epoch(trainer) or time.monotonic() - self._drawn_at >= self.every_seconds
         boards = [logger for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]
         if not (due and boards and trainer.is_global_zero) or trainer.sanity_checking:
             return None
         self._drawn_at = time.monotonic()
         return boards[0].experiment
+
+
+def is_last_epoch(trainer: Trainer) -> bool:
+    return trainer.state.fn != "fit" or trainer.should_stop or trainer.global_step >= trainer.estimated_stepping_batches
 
 
 def new_figure(width: float, height: float) -> "Figure":

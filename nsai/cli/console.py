@@ -38,6 +38,7 @@ def set_up_console() -> None:
     for harmless in (
         ".*LeafSpec",
         "Total length of `list` across ranks is zero",  # no validation data
+        "TensorFloat32 tensor cores",
         ".*in eval mode at the start of training",  # a frozen encoder
         "LightningCLI's args parameter",
         ".*is smaller than the logging interval",

@@ -17,6 +17,7 @@ from nsai.callbacks.checkpoints import SafeCheckpointIO
 from nsai.cli.console import ProgressBar, set_up_console
 from nsai.cli.layers import Layers
 from nsai.cli.parser import Parser
+from nsai.cli.precision import fastest_precision
 from nsai.cli.runs import checked_output, closing_lines, new_run_folder, run_folder_of, write_test_metrics
 from nsai.datamodules import Data
 from nsai.errors import UserError, require
@@ -96,6 +97,8 @@ class TrainingCLI(LightningCLI):
         if given.enable_progress_bar is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
             callbacks.append(ProgressBar())
         overrides |= {"callbacks": callbacks, "plugins": [*_listed(given.plugins), SafeCheckpointIO()]}
+        if given.precision is None and self.model.prefers_bf16 and self._command != "predict":
+            overrides["precision"] = fastest_precision(given.accelerator)
         if self._command == "fit":
             overrides |= self._start_run(given, callbacks)
         else:

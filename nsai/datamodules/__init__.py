@@ -7,6 +7,10 @@ from nsai.datamodules.abduction.formula import Formulas
 from nsai.datamodules.abduction.hwf import HWF
 from nsai.datamodules.augmentation import Augmentation
 from nsai.datamodules.base import Data
+from nsai.datamodules.fewshot.folder import ImageFolders
+from nsai.datamodules.fewshot.miniimagenet import MiniImageNet
+from nsai.datamodules.fewshot.omniglot import Omniglot
+from nsai.datamodules.fewshot.tasksets import Tasksets
 from nsai.datamodules.rules.base import RuleData
 from nsai.datamodules.rules.benchmarks import Maintenance, Splice, Trec, Triage
 from nsai.datamodules.rules.custom import RuleTables
@@ -21,11 +25,15 @@ __all__ = [
     "Data",
     "DigitsSum",
     "Formulas",
+    "ImageFolders",
     "Maintenance",
+    "MiniImageNet",
     "MnistAddition",
+    "Omniglot",
     "RuleData",
     "RuleTables",
     "Splice",
+    "Tasksets",
     "Trec",
     "Triage",
 ]

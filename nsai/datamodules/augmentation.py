@@ -22,6 +22,9 @@ class Augmentation:
         shear: A share of the height.
         noise: The standard deviation of Gaussian noise, for pixels in [0, 1].
         occlude: The chance that a square of a third of the side is blanked.
+        slide: A shift by whole pixels, which unlike ``shift`` does not blur.
+        flip: The chance of a mirror image.
+        jitter: A share of the brightness, the contrast and the saturation.
     """
 
     shift: float = 0.0
@@ -30,18 +33,39 @@ class Augmentation:
     shear: float = 0.0
     noise: float = 0.0
     occlude: float = 0.0
+    slide: int = 0
+    flip: float = 0.0
+    jitter: float = 0.0
 
     def __call__(self, images: Tensor) -> Tensor:
         """From ``[images, channels, height, width]`` to the same, as floats."""
         if not any(vars(self).values()):
             return images
         require(images.ndim == 4, "Augmentation is for images, and these inputs are rows of features.")
-        images = as_float(images)
+        images = as_float(self._moved(images) if self.slide or self.flip else images)
+        if self.jitter:
+            images = self._recoloured(images)
         if self.shift or self.rotate or self.scale or self.shear:
             images = self._warped(images)
         if self.occlude:
             images = images * self._unoccluded(images)
         return images + self.noise * torch.randn_like(images) if self.noise else images
+
+    def _moved(self, images: Tensor) -> Tensor:
+        count, channels, height, width = images.shape
+        down, right = torch.randint(-self.slide, self.slide + 1, (2, count, 1), device=images.device)
+        rows = (torch.arange(height, device=images.device) + down).clamp(0, height - 1)
+        columns = (torch.arange(width, device=images.device) + right).clamp(0, width - 1)
+        columns = columns.where(torch.rand(count, 1, device=images.device) >= self.flip, columns.flip(1))
+        pixels = (rows[:, :, None] * width + columns[:, None]).view(count, 1, -1)
+        return images.flatten(2).gather(2, pixels.expand(-1, channels, -1)).view(images.shape)
+
+    def _recoloured(self, images: Tensor) -> Tensor:
+        factors = images.new_empty(3, len(images), 1, 1, 1).uniform_(1 - self.jitter, 1 + self.jitter)
+        brightness, contrast, saturation = factors
+        grey = images.mean(dim=1, keepdim=True)
+        images = grey.mean(dim=(2, 3), keepdim=True).lerp(grey.lerp(images, saturation), contrast)
+        return images.mul_(brightness).clamp_(0, 1)
 
     def _warped(self, images: Tensor) -> Tensor:
         amounts = [

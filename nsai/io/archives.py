@@ -13,7 +13,17 @@ DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFE
 
 def files_under(path: Path) -> list[Path]:
     """The file itself, or every file in the folder, in a fixed order."""
-    return sorted(file for file in path.rglob("*") if file.is_file()) if path.is_dir() else [path]
+    return sorted(_walk(path, ())) if path.is_dir() else [path]
+
+
+def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    """Follows links to folders, but not round in a circle."""
+    if (real := folder.resolve()) not in above:
+        for entry in folder.iterdir():
+            if entry.is_dir():
+                yield from _walk(entry, (*above, real))
+            elif entry.is_file():
+                yield entry
 
 
 def members(path: Path) -> Iterator[tuple[str, bytes]]:

@@ -63,6 +63,8 @@ def open_image(source: Path | bytes, channels: int, draft: int | None = None) ->
         raise UserError(f"{name} cannot be read as an image ({error}). Replace or remove it.") from None
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, not scale them
         deep = np.asarray(image, dtype=np.float32)
+        if not np.isfinite(deep).all():
+            raise UserError(f"{source!s:.200} has pixels that are NaN or infinite. Fill them in.")
         white = 65535 if image.mode.startswith("I;16") else next((w for w in (1, 255) if deep.max() <= w), 65535)
         image = Image.fromarray((deep * (255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:

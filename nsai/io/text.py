@@ -41,7 +41,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def json_line(record: Any) -> bytes:
-    return _ENCODER.encode(record).encode() + b"\n"
+    return _ENCODER.encode(record).encode(errors="backslashreplace") + b"\n"
 
 
 def read_json_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -28,11 +28,13 @@ class Learner(LightningModule):
         monitor: The validation score whose highest value makes ``best.ckpt``.
         headlines: The scores that ``fit`` ends with, and how to say each.
         needs_training: Whether evaluating without a checkpoint is refused.
+        prefers_bf16: Whether the command line trains and scores in bfloat16 where that is native.
     """
 
     monitor = "val/accuracy"
     headlines: Mapping[str, str] = {"val/accuracy": "accuracy"}
     needs_training = True
+    prefers_bf16 = False
 
     def __init__(self, lr: float, weight_decay: float, warmup: float) -> None:
         super().__init__()

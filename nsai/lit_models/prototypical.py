@@ -1,5 +1,6 @@
 """The fuzzy prototype network, and its controls."""
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,6 +29,8 @@ from nsai.io.checkpoints import KEY
 from nsai.lit_models.episodic import EpisodicLearner
 from nsai.networks.modes import evaluating
 from nsai.networks.pretrained import Pretrained
+
+log = logging.getLogger(__name__)
 
 
 class PrototypeLearner(EpisodicLearner):
@@ -176,7 +179,10 @@ class PrototypeLearner(EpisodicLearner):
             return list(self.gallery.predictions(queries.names, self._embedded(queries.images), self.logits))
 
     def on_predict_start(self) -> None:
+        self.check_ready(self._data_shape)
         support = self.data.support_images()
+        if support is None and self.data.support:
+            log.warning(f"{self.data.support} is gone, so the classes are those stored in the checkpoint.")
         if support and not (self.gallery and self.gallery.digest == support.digest):
             self.enrol(support)
 

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 
 
-class _ChannelsLast(nn.Sequential):
+class ChannelsLast(nn.Sequential):
     """Pooling and batch normalisation are several times faster in this layout."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.to(memory_format=torch.channels_last))  # type: ignore[no-untyped-call]
 
 
-class LeNet(_ChannelsLast):
+class LeNet(ChannelsLast):
     """The LeNet of the neuro-symbolic literature, up to its 84 features. Images must be at least 16×16."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class LeNet(_ChannelsLast):
         )
 
 
-class ConvNet(_ChannelsLast):
+class ConvNet(ChannelsLast):
     """Stages of 3×3 convolutions with batch normalisation, each halving the image, then one dense layer.
 
     Args:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from nsai.errors import UserError
+from nsai.io.archives import files_under
 from nsai.io.cache import cached
 from nsai.io.datasets import Source
 
@@ -75,3 +76,12 @@ def test_a_cached_value_lasts_until_its_source_changes():
     assert cached("x", [source], source.read_text) == cached("x", [source], lambda: "not asked") == "one"
     source.write_text("three")
     assert cached("x", [source], source.read_text) == "three"
+
+
+def test_linked_folders_are_followed_but_not_in_a_circle():
+    Path("classes").mkdir()
+    Path("elsewhere").mkdir()
+    Path("elsewhere/a.png").touch()
+    Path("classes/cat").symlink_to("../elsewhere")
+    Path("elsewhere/back").symlink_to("../classes")
+    assert files_under(Path("classes")) == [Path("classes/cat/a.png")]

@@ -22,7 +22,10 @@ _SYSTEM_FOLDERS = (".", "__MACOSX", "@eaDir")
 
 def images_under(folder: Path) -> list[Path]:
     """At any depth, but for the thumbnails and copies that other programs keep in folders of their own."""
-    files = filter(is_image, files_under(folder))
+    found = files_under(folder)
+    for photo in (file for file in found if file.suffix.lower() in {".heic", ".heif"} and file.name[0] != "."):
+        raise UserError(f"{photo} is in a format that nsai cannot read. Convert it to JPEG, or move it away.")
+    files = filter(is_image, found)
     return [file for file in files if not any(p.startswith(_SYSTEM_FOLDERS) for p in file.relative_to(folder).parts)]
 
 
