@@ -24,4 +24,5 @@ $(VENV)/installed: setup.cfg constraints.txt
 # The peers name torchvision and pyswip, which the benchmarks do not use.
 peers: $(VENV)/installed
 	$(BIN)/pip install --quiet --no-deps ablkit==1.0.0 zoopt termcolor ltntorch==1.0.2 klaycircuits==0.1.2
+
 include learn2learn.mk
