@@ -103,5 +103,12 @@ class PretrainedImageEncoder(Pretrained):
         require(images.shape[1] in (1, 3), f"{self.name} takes grey or colour images, not {images.shape[1]} channels.")
         if self.size:
             images = F.interpolate(images, (self.size, self.size), mode="bicubic", antialias=True)
+        sides = getattr(model.config, "patch_size", 1)
+        patch = sides if isinstance(sides, int) else max(sides)
+        require(
+            (side := min(images.shape[2:])) >= patch,
+            f"{self.name} needs images of at least {patch} pixels a side, not {side}. "
+            + ("Raise the encoder's `size`." if self.size else "Raise --data.size (for tables, --data.image_size)."),
+        )
         mean, std = (images.new_tensor(self.preprocessing[key]).view(-1, 1, 1) for key in ("mean", "std"))
         return model(pixel_values=(images - mean) / std).pooler_output.flatten(1)

@@ -68,6 +68,12 @@ def test_grey_images_of_another_size_are_taken(published):
     torch.testing.assert_close(encoder(grey), encoder(grey.expand(-1, 3, -1, -1)))
 
 
+@pytest.mark.parametrize(("size", "remedy"), [(None, "--data.size"), (8, "the encoder's `size`")])
+def test_an_image_smaller_than_a_patch_is_refused(published, size, remedy):
+    with pytest.raises(UserError, match=f"at least 14 pixels a side, not 8. Raise {remedy}"):
+        PretrainedImageEncoder(published, size=size)(torch.rand(1, 3, 8, 8))
+
+
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(UserError, match="cannot be loaded"):
         PretrainedImageEncoder(str(tmp_path))(torch.rand(1, 3, 28, 28))
