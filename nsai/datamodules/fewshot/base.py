@@ -92,11 +92,12 @@ class FewShotData(Data):
     def trials(self, split: Split) -> dict[str, Trials]:
         return {name: self.corruption.of_trials(trials) for name, trials in self.clean_trials(split).items()}
 
-    def support_images(self, others: Path | None = None) -> ImageSet | None:
+    def support_images(self, others: Path | None = None, split: Split = "train") -> ImageSet | None:
         """The support folder's, then the others'. None if it is not named, or is a checkpoint's own and gone."""
         if self.support is None or (str(self.support) == self._trained_support and not self.support.exists()):
             return None
-        return class_folders(self.support, others, self.read, f"{type(self).__name__}-{self.channels}x{self.size}")
+        variant = f"{type(self).__name__}-{self.channels}x{self.size}"
+        return class_folders(self.support, others, split, self.read, variant)
 
     @property
     def training_classes(self) -> int:

@@ -46,7 +46,7 @@ class ImageFolders(FewShotData):
         """A split to score is the support images, then any of its own."""
         others = {"train": None, "val": self.val, "test": self.test}[split]
         require(split != "test" or others is not None, "There are no test images. Name their folder with --data.test.")
-        if (images := self.support_images(others and Path(others))) is None:
+        if (images := self.support_images(others and Path(others), split)) is None:
             raise UserError("Name the folder of your classes with --data.support; it holds a folder for each.")
         return images
 

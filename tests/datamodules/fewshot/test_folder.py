@@ -1,3 +1,4 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -76,6 +77,30 @@ def test_a_test_folder_may_lack_classes_but_not_add_any():
     (data.test / "two").rename(data.test / "twoo")
     with pytest.raises(UserError, match=r"class 'twoo'.*Did you mean 'two'"):
         folders({}, test=data.test).trials("test")
+
+
+@pytest.mark.parametrize("split", ["val", "test"])
+def test_support_images_are_not_scored_even_through_a_link(split):
+    others = digit_folders("others", {1: 2}, skip=9)
+    data = folders({0: 3, 1: 3}, **{split: others})
+    (others / "zero").symlink_to(data.support.resolve() / "zero")
+    with pytest.raises(UserError, match=f"shares 3 of its images with the support.*--data.{split}"):
+        data.trials(split)
+
+
+@pytest.mark.parametrize("setting", ["support", "val", "test"])
+def test_a_missing_folder_is_refused_with_its_flag(setting):
+    given = {"support": digit_folders("support", {0: 3, 1: 3}), setting: Path("moved")}
+    with pytest.raises(UserError, match=f"moved is not a folder. Set --data.{setting} "):
+        ImageFolders(**given, size=8).trials("test" if setting == "test" else "val")
+
+
+def test_a_folder_of_splits_is_refused_and_classes_with_subfolders_are_not():
+    for folder in ("data/train", "data/Test", "vehicles/train", "vehicles/bus"):
+        digit_folders(folder, {0: 1, 1: 1})
+    with pytest.raises(UserError, match=r"one level too high: its folders Test, train .*--data.support"):
+        ImageFolders(support="data", size=8).images("train")
+    assert ImageFolders(support="vehicles", size=8).images("train").classes == ["bus", "train"]
 
 
 @pytest.mark.parametrize(
