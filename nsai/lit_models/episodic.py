@@ -2,7 +2,6 @@
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, Literal, cast
 
 import torch
@@ -26,7 +25,6 @@ class EpisodicLearner(Learner, ABC):
         evaluation: The latest validation or test, whole on every rank, for callbacks to read as it ends.
     """
 
-    headlines: Mapping[str, str] = {"val/accuracy": "of queries"}
     prefers_bf16 = True
 
     def __init__(self, lr: float, weight_decay: float, warmup: float) -> None:
@@ -34,6 +32,7 @@ class EpisodicLearner(Learner, ABC):
         self.evaluation: Evaluation | None = None
         self.image_shape: tuple[int, ...] | None = None
         self._classes = 0
+        self._scored_on = ""
         self._trials: dict[str, dict[str, Trials]] = {}
         self._represented: list[dict[str, Any]] = []
 
@@ -60,9 +59,17 @@ class EpisodicLearner(Learner, ABC):
         if stage != "predict":  # an impossible episode is refused before any work
             split: Literal["val", "test"] = "test" if stage == "test" else "val"
             self._trials[split] = self.data.trials(split)
+            episodes, queries = self._trials[split][""].query.shape
+            self._scored_on = f"{episodes:,} episodes" if episodes > 1 else f"{queries} image{'s' * (queries > 1)}"
+            self.headlines = {"val/accuracy": f"of {'queries' if episodes > 1 else self._scored_on}"}
         if stage == "fit":
             self._build_once(self._data_shape, self.data.training_classes)
             self.train()  # Lightning would leave layers that an earlier evaluation built in evaluation mode
+
+    def teardown(self, stage: str) -> None:
+        super().teardown(stage)
+        if stage in ("validate", "test") and self.evaluation and self.trainer.is_global_zero:
+            log.info(f"The scores rest on {self._scored_on}.")
 
     def check_ready(self, image_shape: tuple[int, ...]) -> None:
         """Before any evaluation: there must be weights, trained or pretrained, for images of this shape."""

@@ -182,7 +182,10 @@ class PrototypeLearner(EpisodicLearner):
         self.check_ready(self._data_shape)
         support = self.data.support_images()
         if support is None and self.data.support:
-            log.warning(f"{self.data.support} is gone, so the classes are those stored in the checkpoint.")
+            log.warning(
+                f"The support folder {self.data.support} does not exist. Predictions use the classes and support "
+                "images stored in the checkpoint. To use others, set --data.support to their folder."
+            )
         if support and not (self.gallery and self.gallery.digest == support.digest):
             self.enrol(support)
 

@@ -51,6 +51,21 @@ def test_a_checkpoint_predicts_without_its_images_and_as_test_scores_it(nsai, fi
     assert "is not a folder" in nsai("predict", BEST, "--input=others", "--data.support=typo", status=1).err
 
 
+def test_scores_say_how_many_images_they_rest_on(nsai, fit):
+    assert "% of 13 images" in fit("--trainer.max_steps=1").out
+    assert "rest on 13 images" in nsai("validate", BEST).err
+    assert "rest on 100 images" in nsai("test", BEST, "--data.test=others").err
+
+
+def test_after_the_support_moves_predict_warns_and_test_names_the_flag(nsai, fit):
+    fit("--trainer.max_steps=1")
+    shutil.move("support", "moved")
+    warning = nsai("predict", BEST, "--data.support=support", "--input=others/one/0.png").err
+    assert "does not exist. Predictions use the classes and support images stored in the checkpoint" in warning
+    assert "Set --data.support" in nsai("test", BEST, "--data.test=others", status=1).err
+    nsai("test", BEST, "--data.test=others", "--data.support=moved")
+
+
 def test_a_support_folder_replaces_the_classes_with_no_training(nsai, fit):
     fit()
     digit_folders("new", {6: 5, 7: 5})
