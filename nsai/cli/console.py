@@ -1,6 +1,7 @@
 """What reaches the terminal. Standard output is for results; everything else goes to standard error."""
 
 import logging
+import os
 import warnings
 from typing import Any
 
@@ -8,6 +9,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar
 from lightning.pytorch.callbacks.progress.rich_progress import RichProgressBarTheme
 from rich.console import Console
+from transformers.utils import logging as transformers_logging
 
 _STYLES = {logging.WARNING: "yellow", logging.ERROR: "bold red"}
 
@@ -30,11 +32,15 @@ class _Notices(logging.Handler):
 
 
 def set_up_console() -> None:
-    """Show nsai's notices, and not Lightning's greetings and tips."""
+    """Show nsai's notices, and not Lightning's greetings and tips or transformers' reports on loading."""
     notices = logging.getLogger("nsai")
     notices.handlers, notices.level = [_Notices()], logging.INFO
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
+    if "TRANSFORMERS_VERBOSITY" not in os.environ:
+        transformers_logging.set_verbosity(logging.ERROR)
+    # `disable_progress_bar` would hide downloads too.
+    transformers_logging.set_tqdm_hook(lambda bar, arguments, options: bar(*arguments, **options | {"disable": True}))
     for harmless in (
         ".*LeafSpec",
         "Total length of `list` across ranks is zero",  # no validation data
