@@ -11,11 +11,12 @@ from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nsai.cli.configs import shipped
-from nsai.errors import UserError
+from nsai.errors import UserError, sentence
 from nsai.io.text import read_text
 
 _KEY = re.compile(r'Parser key "([^"]+)":')
 _CLASS = re.compile(r"<class '(?:[\w.]+\.)?(\w+)'>")
+_MISSING = re.compile(r"the following arguments are required: (fit|validate|test|predict)\.(.+)")
 _NOISE = re.compile(
     r"Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|Expected a path but"
 )
@@ -25,7 +26,7 @@ _HINTS = {
     "is abstract": "Check the spelling of its methods, such as `deduce` or `step`.",
     "mapping values are not allowed": "Name a class as module.Class, not by its file.",
     "Expected a Sequence": "Write a list in brackets, as in [a,b].",
-    "is not accepted": "--print_config shows the options.",
+    "is not accepted|does not accept option|unrecognized arguments": "See the options with --print_config.",
 }
 
 # A stored setting must mean the same file from any working folder.
@@ -49,9 +50,13 @@ class Parser(LightningArgumentParser):
 
 def _plainly(message: str) -> str:
     """jsonargparse's nested report as one line: the setting, then what is wrong with it."""
+    if missing := _MISSING.fullmatch(message):
+        command, names = missing.groups()
+        return f"`nsai {command}` needs --{names.replace(f', {command}.', ' and --')}."
     keys = dict.fromkeys(_KEY.findall(message))
     lines = (line.strip().removeprefix("- ") for line in _KEY.sub("", message).splitlines())
     causes = dict.fromkeys(_CLASS.sub(r"\1", line) for line in lines if line and not _NOISE.match(line))
     setting = f"{'.'.join(keys)}: " if keys else ""
     said = f"{setting}{' '.join(causes)}"
-    return " ".join([said, *(hint for sign, hint in _HINTS.items() if sign in said and hint not in said)])
+    hints = [hint for sign, hint in _HINTS.items() if re.search(sign, said) and hint not in said]
+    return " ".join([sentence(said), *hints]) if hints else said

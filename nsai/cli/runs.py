@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from nsai.errors import require
 from nsai.io.atomic import replacing
@@ -55,7 +56,9 @@ def write_test_metrics(folder: Path, scores: Mapping[str, float]) -> None:
     print(f"Scores are in {path}", file=sys.stderr)
 
 
-def closing_lines(folder: Path, scores: Mapping[str, float], headlines: Mapping[str, str], own_code: bool) -> str:
+def closing_lines(
+    folder: Path, scores: Mapping[str, float], headlines: Mapping[str, str], settings: Mapping[str, Any]
+) -> str:
     best = folder / "checkpoints" / "best.ckpt"
     lines = [f"Run folder: {folder}"]
     if said := [f"{scores[name]:.1%} {words}" for name, words in headlines.items() if name in scores]:
@@ -63,12 +66,14 @@ def closing_lines(folder: Path, scores: Mapping[str, float], headlines: Mapping[
     elif not scores:
         lines.insert(0, "There was no validation, so best.ckpt is the last epoch.")
     if best.exists():
-        config = ["--config", str(folder / "config.yaml")] * own_code
+        config = ["--config", str(folder / "config.yaml")] * bool(settings["import_from"])
         model = shlex.join([*config, "--ckpt_path", str(best)])
+        data = settings["data"].get("init_args", {})
+        test_data = " --data.test PATH" if "test" in data and data["test"] is None else ""
         board = shlex.quote(str(folder.parent))
         lines += [
             "Next:",
-            f"  nsai test {model}",
+            f"  nsai test {model}{test_data}",
             f"  nsai predict {model} --input PATH",
             f"  tensorboard --logdir {board}",
         ]

@@ -1,5 +1,6 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,13 +26,26 @@ from nsai.io.checkpoints import foreign_classes, only_trusted_imports
 from nsai.lit_models import Learner
 
 
+class _UnusedFolder(Callback):
+    """Holds a new run's folder until the first training step, so that a refused run can take it away again."""
+
+    folder: Path | None = None
+
+    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+        self.folder = None
+
+    def remove(self) -> None:
+        if self.folder and not any(self.folder.rglob("*.ckpt")):  # spawned ranks take their steps unseen
+            shutil.rmtree(self.folder)
+
+
 class TrainingCLI(LightningCLI):
     model: Learner
     datamodule: Data
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
         set_up_console()
-        self._command = command
+        self._command, self._unused = command, _UnusedFolder()
         self._layers = Layers(command, arguments)
         require(
             len(self._layers.arguments()) > 1,
@@ -53,8 +67,11 @@ class TrainingCLI(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
             )
-        except MisconfigurationException as error:
-            raise UserError(str(error)) from None
+        except Exception as error:
+            self._unused.remove()
+            if isinstance(error, MisconfigurationException):
+                raise UserError(str(error)) from None
+            raise
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         skipped = super().subcommands()[self._command] | {"weights_only", "return_predictions"}
@@ -113,7 +130,9 @@ class TrainingCLI(LightningCLI):
         # Only the first rank writes, so the others need no real folder.
         writes = getattr(rank_zero_only, "rank", 0) == 0 and not given.fast_dev_run
         self._folder = new_run_folder(root, name) if writes else root
+        callbacks.append(self._unused)
         if writes:
+            self._unused.folder = self._folder
             (self._folder / "config.yaml").write_text(yaml.safe_dump(self._settings, sort_keys=False), encoding="utf-8")
         self._checkpoints = RunCheckpoints(self._folder / "checkpoints", self._settings | {"name": name})
         if given.enable_checkpointing is not False and not given.fast_dev_run:
@@ -133,7 +152,7 @@ class TrainingCLI(LightningCLI):
                 "That run had already finished. To train it further, raise --trainer.max_epochs.",
             )
             scores = self._checkpoints.best_scores
-            print(closing_lines(self._folder, scores, self.model.headlines, bool(self._settings["import_from"])))
+            print(closing_lines(self._folder, scores, self.model.headlines, self._settings))
 
     def test(self, **arguments: Any) -> None:
         scores = self.trainer.test(**arguments)[0]

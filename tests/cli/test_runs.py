@@ -106,7 +106,7 @@ def test_flags_apply_to_a_resumed_run(nsai):
     nsai("fit", *QUICK)
     assert "already finished" in nsai("fit", "--ckpt_path", LAST, status=1).err
     nsai("fit", "--ckpt_path", LAST, "--trainer.max_epochs=2", "--model.lr=1e-30", "--model.muon_lr=1e-30")
-    name, later = "reader.networks.0.1.weight", "runs/digits_sum-3/checkpoints/best.ckpt"
+    name, later = "reader.networks.0.1.weight", "runs/digits_sum-2/checkpoints/best.ckpt"
     assert torch.equal(weights(LAST)[name], weights(later)[name])
     assert torch.load(later)["epoch"] == 1
 
@@ -133,6 +133,15 @@ def test_best_is_the_epoch_with_the_highest_score(nsai):
 def test_a_diverged_run_stops_and_saves_nothing(nsai):
     assert "diverged" in nsai("fit", *QUICK, "--model.lr=1e38", "--model.muon_lr=1e38", status=1).err
     assert not Path(BEST).exists()
+    assert Path("runs/digits_sum-1/config.yaml").exists()
+
+
+@pytest.mark.parametrize(("flags", "ending"), [([], "best.ckpt"), (["--data.test=null"], "--data.test PATH")])
+def test_the_printed_test_command_asks_for_test_data_if_the_run_has_none(nsai, project, flags, ending):
+    printed = nsai("fit", "--config", project / "sums.yaml", "--trainer.max_steps=1", *flags).out
+    command = next(line for line in printed.splitlines() if "nsai test" in line)
+    assert command.endswith(ending)
+    nsai(*shlex.split(command.replace("PATH", str(project / "test.csv")))[1:])
 
 
 def test_edited_knowledge_takes_effect_at_once(nsai, project, trained):
@@ -152,7 +161,10 @@ def test_edited_knowledge_takes_effect_at_once(nsai, project, trained):
         (["fitt"], "Did you mean 'fit'"),
         (["fit"], "needs --config"),
         (["fit", "--config", "abduction/digit_sum"], "Did you mean 'abduction/digits_sum'"),
-        (["fit", *QUICK, "--model.lrr=1"], "lrr"),
+        (["fit", *QUICK, "--model.lrr=1"], "'lrr' is not accepted. See the options with --print_config.\n"),
+        (["fit", *QUICK, "--lrr=1"], "--lrr=1. See the options with --print_config.\n"),
+        (["predict", "--config", "fewshot/folder"], "nsai: `nsai predict` needs --input.\n"),
+        (["fit", "--config", "fewshot/folder", "--data.support=none"], "is not a folder"),
         (["fit", *QUICK, "--model.teacher.alpha=2"], "alpha must be between 0 and 1"),
         (["fit", *QUICK, "--model.network=nsai.networks.LeNet"], "cannot take inputs of shape [1, 8, 8]"),
         (["fit", *QUICK, "--model.knowledge=nowhere.Rule"], "nowhere"),
@@ -169,3 +181,4 @@ def test_a_mistake_gets_a_short_message(nsai, arguments, message):
     error = nsai(*arguments, status=1).err
     assert message in error
     assert len(error.splitlines()) <= 6
+    assert not list(Path().glob("runs/*"))
