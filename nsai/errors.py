@@ -13,10 +13,10 @@ def require(condition: bool, message: str) -> None:
         raise UserError(message)
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence that names the nearest known word, or nothing where none is near."""
     folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(word.casefold(), folded, n=1)
+    nearest = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=likeness)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 

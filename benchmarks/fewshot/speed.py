@@ -1,6 +1,7 @@
 """A Conv4 ProtoNet on 5-way 5-shot miniImageNet with 15 queries: nsai beside learn2learn, in turns.
 
     .venv-learn2learn/bin/python -m benchmarks.fewshot.speed [--episodes 30] [--scored 20]
+    .venv-learn2learn/bin/python -m benchmarks.fewshot.speed --accuracy nsai_scaled
 
 It runs on a GPU if there is one. learn2learn gets its fused task transform, its own Conv4, and the images
 decoded and in memory, as its MiniImagenet data set holds them.
@@ -29,7 +30,7 @@ from nsai.networks import Conv4
 from nsai.networks.modes import evaluating
 
 WAY, SHOT, QUERIES = SHAPE = EpisodeShape(5, 5, 15)
-ROUNDS, TEST_EPISODES, LR = 3, 2000, 1e-3
+ROUNDS, TEST_EPISODES, LONG_RUN, LR = 3, 2000, 1260, 1e-3
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 UNTIMED = 20 if DEVICE == "cuda" else 2  # episodes at the start of a round
 
@@ -93,16 +94,16 @@ class Stopwatch(Callback):
 
 
 class Ours:
-    def __init__(self, bf16: bool, pool_first: bool = True) -> None:
+    def __init__(self, bf16: bool, pool_first: bool = True, scaled: bool = False) -> None:
         self.network, self.precision = Conv4(pool_first=pool_first), "bf16-mixed" if bf16 else "32-true"
-        self.model = PrototypeLearner(
-            self.network, normalize=False, scale=None, compile=True, lr=LR, weight_decay=0, drop_every=1
-        )
+        distances = {} if scaled else {"normalize": False, "scale": None}
+        self.model = PrototypeLearner(self.network, **distances, compile=True, lr=LR, weight_decay=0, drop_every=1)
 
     def embed(self, images: Tensor) -> Tensor:
-        return self.network.to(DEVICE)(images).flatten(1)
+        return self.model.to(DEVICE).eval().represent(images)["embeddings"]
 
     def train(self, episodes: int) -> float:
+        self.model.train()
         watch, data = Stopwatch(), MiniImageNet(shot=SHOT, queries=QUERIES, episodes=UNTIMED + episodes)
         with tempfile.TemporaryDirectory() as folder:
             self._trainer(default_root_dir=folder, max_epochs=1, limit_val_batches=0, callbacks=watch).fit(
@@ -139,23 +140,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=30, help="training episodes a round")
     parser.add_argument("--scored", type=int, default=20, help="test episodes a round for learn2learn")
+    parser.add_argument("--accuracy", nargs="+", help=f"only train these contenders for {LONG_RUN} episodes, and test")
     options = parser.parse_args()
     set_up_console()
     seed_everything(0, verbose=False)
     torch.backends.cudnn.benchmark = True
-    all_six = {
+    everyone = {
         "learn2learn": Peer(bf16=False),
         "learn2learn_bf16": Peer(bf16=True),
         "nsai": Ours(bf16=True),
+        "nsai_scaled": Ours(bf16=True, scaled=True),
         "nsai_fp32": Ours(bf16=False),
         "nsai_published_order": Ours(bf16=True, pool_first=False),
         "nsai_published_order_fp32": Ours(bf16=False, pool_first=False),
     }
-    training = {name: lambda _, each=each: each.train(options.episodes) for name, each in all_six.items()}
+    if options.accuracy:
+        for name in options.accuracy:
+            everyone[name].train(LONG_RUN - UNTIMED)
+            row = {"accuracy": accuracy(everyone[name], every=1), "episodes": LONG_RUN}
+            record("fewshot_speed", f"accuracy/{DEVICE}/{name}", row)
+        return
+    training = {name: lambda _, each=each: each.train(options.episodes) for name, each in everyone.items()}
     compare("training_episode", training, episodes_a_round=options.episodes)
-    accuracies = {name: accuracy(each, every=1 if DEVICE == "cuda" else 12) for name, each in all_six.items()}
+    accuracies = {name: accuracy(each, every=1 if DEVICE == "cuda" else 12) for name, each in everyone.items()}
     record("fewshot_speed", f"accuracy/{DEVICE}", accuracies | {"episodes": ROUNDS * (UNTIMED + options.episodes)})
-    scoring = {name: lambda _, name=name: all_six[name].test(options.scored) for name in ("learn2learn", "nsai")}
+    scoring = {name: lambda _, name=name: everyone[name].test(options.scored) for name in ("learn2learn", "nsai")}
     compare("scoring_2000_episodes", scoring, learn2learn_episodes_timed=options.scored)
 
 

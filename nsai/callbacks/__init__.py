@@ -4,6 +4,8 @@ from nsai.callbacks.abduction_inspector import AbductionInspector
 from nsai.callbacks.checkpoints import RunCheckpoints
 from nsai.callbacks.fewshot_inspector import FewShotInspector
 from nsai.callbacks.predictions import PredictionWriter
+from nsai.callbacks.proof_inspector import ProofInspector
+from nsai.callbacks.proof_writer import ProofWriter
 from nsai.callbacks.pseudo_labels import EmaPseudoLabels
 from nsai.callbacks.rule_inspector import RuleInspector
 from nsai.callbacks.shortcut_check import ShortcutCheck
@@ -14,6 +16,8 @@ __all__ = [
     "EmaPseudoLabels",
     "FewShotInspector",
     "PredictionWriter",
+    "ProofInspector",
+    "ProofWriter",
     "RuleInspector",
     "RunCheckpoints",
     "ShortcutCheck",

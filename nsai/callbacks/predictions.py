@@ -13,6 +13,12 @@ from nsai.io.atomic import replacing
 from nsai.io.text import json_line
 
 
+def in_input_order(trainer: Trainer, batches: list[bytes]) -> list[bytes]:
+    """Every rank's batches, given that batch n went to rank n modulo the ranks. All ranks must call this."""
+    ranks = [trainer.strategy.broadcast(batches, src=rank) for rank in range(trainer.world_size)]
+    return [batch for turn in itertools.zip_longest(*ranks, fillvalue=b"") for batch in turn]
+
+
 class PredictionWriter(Callback):
     """Writes each record that ``predict_step`` returns as one line.
 
@@ -40,10 +46,9 @@ class PredictionWriter(Callback):
             self._held.append(lines)
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        ranks = [trainer.strategy.broadcast(self._held, src=rank) for rank in range(trainer.world_size)]
+        batches = in_input_order(trainer, self._held)
         if self._output:
-            for batches in itertools.zip_longest(*ranks, fillvalue=b""):
-                self._output.writelines(batches)
+            self._output.writelines(batches)
             self._output.flush()
         self._held = []
         self._files.close()

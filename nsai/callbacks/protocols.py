@@ -1,6 +1,7 @@
 """What callbacks need of the modules that they watch."""
 
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from lightning.pytorch import Trainer
@@ -17,6 +18,10 @@ class Monitored(Protocol):
     monitor: str
 
     def stored_settings(self) -> Mapping[str, Any]: ...
+
+
+class InRun(Protocol):
+    run_folder: Path | None
 
 
 class Abducer(Protocol):

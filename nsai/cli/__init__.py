@@ -15,6 +15,7 @@ COMMANDS = {
     "predict": "write predictions with explanations as JSON Lines",
     "configs": "list the shipped configs, or print one",
     "rules": "check, run, draw or export a rule file",
+    "proofs": "score predicted proofs, or draw them",
 }
 
 
@@ -38,7 +39,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
         print(f"usage: nsai COMMAND [options]\n\n{listing}\n\n`nsai COMMAND --help` lists a command's options.")
     elif command == "--version":
         print(f"nsai {__version__}")
-    elif command in {"configs", "rules"}:
+    elif command in {"configs", "rules", "proofs"}:
         importlib.import_module(f"nsai.cli.{command}").run(arguments)
     elif command in COMMANDS:
         from nsai.cli.training import TrainingCLI

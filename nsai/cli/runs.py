@@ -49,7 +49,7 @@ def _holds_predictions(path: Path) -> bool:
     return not start or (start.startswith(b'{"id": ') and b'"prediction": ' in start)
 
 
-def write_test_metrics(folder: Path, scores: Mapping[str, float]) -> None:
+def write_test_metrics(folder: Path, scores: Mapping[str, float | str]) -> None:
     path = folder / "test_metrics.json"
     with replacing(path) as file:
         file.write(json.dumps(dict(scores), indent=2).encode() + b"\n")

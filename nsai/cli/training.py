@@ -120,6 +120,7 @@ class TrainingCLI(LightningCLI):
             overrides |= self._start_run(given, callbacks)
         else:
             overrides |= {"logger": given.logger or False, "enable_checkpointing": False}
+            self.model.run_folder = run_folder_of(self._layers.checkpoint) if self._layers.checkpoint else None
         if self._command == "predict":
             self.datamodule.predict_input = self.config.predict.input
             callbacks.append(PredictionWriter(checked_output(self.config.predict.output, self.config.predict.input)))
@@ -129,7 +130,7 @@ class TrainingCLI(LightningCLI):
         root, name = Path(given.default_root_dir or "runs"), self._layers.name
         # Only the first rank writes, so the others need no real folder.
         writes = getattr(rank_zero_only, "rank", 0) == 0 and not given.fast_dev_run
-        self._folder = new_run_folder(root, name) if writes else root
+        self._folder = self.model.run_folder = new_run_folder(root, name) if writes else root / name
         callbacks.append(self._unused)
         if writes:
             self._unused.folder = self._folder
@@ -156,8 +157,9 @@ class TrainingCLI(LightningCLI):
 
     def test(self, **arguments: Any) -> None:
         scores = self.trainer.test(**arguments)[0]
-        if self.trainer.is_global_zero and self._layers.checkpoint:
-            write_test_metrics(run_folder_of(self._layers.checkpoint), scores)
+        if self.trainer.is_global_zero and self.model.run_folder:
+            conditions = {f"test/{name}": value for name, value in self.model.conditions().items()}
+            write_test_metrics(self.model.run_folder, {**scores, **conditions})
 
     def predict(self, **arguments: Any) -> None:
         self.trainer.predict(**arguments, return_predictions=False)

@@ -11,6 +11,9 @@ from nsai.datamodules.fewshot.folder import ImageFolders
 from nsai.datamodules.fewshot.miniimagenet import MiniImageNet
 from nsai.datamodules.fewshot.omniglot import Omniglot
 from nsai.datamodules.fewshot.tasksets import Tasksets
+from nsai.datamodules.proofs.base import ProofData
+from nsai.datamodules.proofs.custom import ProofFiles
+from nsai.datamodules.proofs.entailmentbank import EntailmentBank
 from nsai.datamodules.rules.base import RuleData
 from nsai.datamodules.rules.benchmarks import Maintenance, Splice, Trec, Triage
 from nsai.datamodules.rules.custom import RuleTables
@@ -24,12 +27,15 @@ __all__ = [
     "Checksums",
     "Data",
     "DigitsSum",
+    "EntailmentBank",
     "Formulas",
     "ImageFolders",
     "Maintenance",
     "MiniImageNet",
     "MnistAddition",
     "Omniglot",
+    "ProofData",
+    "ProofFiles",
     "RuleData",
     "RuleTables",
     "Splice",

@@ -24,20 +24,18 @@ class Data(LightningDataModule, ABC):
     def __init__(self) -> None:
         super().__init__()
         self.predict_input: Path | None = None
-        self._order_seed = torch.initial_seed()
+        self.order_seed = torch.initial_seed()
 
     @property
     def shard(self) -> Shard:
         return Shard(self.trainer.global_rank, self.trainer.world_size) if self.trainer else Shard()
 
+    @property
+    def epoch(self) -> int:
+        return self.trainer.current_epoch if self.trainer else 0
+
     def shuffled(self, examples: int, batch_size: int) -> Shuffled:
-        return Shuffled(
-            examples,
-            batch_size,
-            self.shard,
-            self._order_seed,
-            lambda: self.trainer.current_epoch if self.trainer else 0,
-        )
+        return Shuffled(examples, batch_size, self.shard, self.order_seed, lambda: self.epoch)
 
     @abstractmethod
     def batches_from(self, path: Path) -> Iterable[Any]:
@@ -52,10 +50,10 @@ class Data(LightningDataModule, ABC):
         return itertools.chain([next(mine, ())], mine)  # Lightning needs every rank to take a step
 
     def state_dict(self) -> dict[str, Any]:
-        return {"order_seed": self._order_seed}
+        return {"order_seed": self.order_seed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._order_seed = state_dict["order_seed"]
+        self.order_seed = state_dict["order_seed"]
 
 
 def held_out(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import pooch
-import torch
 
 from nsai.io.atomic import replacing
 
@@ -26,6 +25,8 @@ def cached(name: str, sources: Iterable[Path], make: Callable[[], T]) -> T:
         sources: The files that ``make`` reads.
         make: Returns tensors and built-in values only.
     """
+    import torch  # not for the light commands, which only look for downloads here
+
     stamp = hashlib.sha256()
     for source in sources:
         status = source.stat()

@@ -29,12 +29,14 @@ class Learner(LightningModule):
         headlines: The scores that ``fit`` ends with, and how to say each.
         needs_training: Whether evaluating without a checkpoint is refused.
         prefers_bf16: Whether the command line trains and scores in bfloat16 where that is native.
+        run_folder: Under the command line, the folder of this run or of its checkpoint.
     """
 
     monitor = "val/accuracy"
     headlines: Mapping[str, str] = {"val/accuracy": "accuracy"}
     needs_training = True
     prefers_bf16 = False
+    run_folder: Path | None = None
 
     def __init__(self, lr: float, weight_decay: float, warmup: float) -> None:
         super().__init__()
@@ -95,6 +97,12 @@ class Learner(LightningModule):
         entropy = np.random.SeedSequence([self._seed, self.current_epoch, self.global_rank])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
 
+    def touching_all(self, loss: Tensor) -> Tensor:
+        """DDP wants a gradient for every parameter, whatever a step leaves out."""
+        if self.trainer.world_size == 1:
+            return loss
+        return loss + 0 * sum(parameter.sum() for parameter in self.parameters() if parameter.requires_grad)
+
     def log_sparsely(self, loss: Tensor, **others: Tensor) -> None:
         """Log only on the steps that the logger writes: one ``self.log`` costs as much as a small network."""
         if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
@@ -120,6 +128,10 @@ class Learner(LightningModule):
     def concerns(self, scores: Mapping[str, float]) -> list[str]:
         """What the user must be told about these scores, if they are a run's last."""
         return []
+
+    def conditions(self) -> Mapping[str, str]:
+        """What the scores depend on besides the model and the data. It is saved beside them."""
+        return {}
 
     def teardown(self, stage: str) -> None:
         if self.trainer.is_global_zero:

@@ -140,8 +140,7 @@ class RuleLearner(Learner):
         else:
             progress = Progress(self._labelled, self.progress, self.pretrained)
             output = joint_loss(self.model, cases, self.penalties, progress)
-        if self.trainer.world_size > 1:  # DDP wants a gradient for every parameter, whatever the stage leaves out
-            output["loss"] = output["loss"] + 0 * sum(p.sum() for p in self.parameters() if p.requires_grad)
+        output["loss"] = self.touching_all(output["loss"])
         self.log_sparsely(output["loss"])
         return output
 

@@ -4,7 +4,7 @@ from nsai.networks.conv4 import Conv4, MiniImageNetEncoder, OmniglotEncoder
 from nsai.networks.convolutional import ConvNet, LeNet
 from nsai.networks.mlp import MLP
 from nsai.networks.pretrained import PretrainedImageEncoder
-from nsai.networks.pretrained_text import PretrainedTextEncoder
+from nsai.networks.pretrained_text import PairScorer, PretrainedTextEncoder
 
 __all__ = [
     "MLP",
@@ -13,6 +13,7 @@ __all__ = [
     "LeNet",
     "MiniImageNetEncoder",
     "OmniglotEncoder",
+    "PairScorer",
     "PretrainedImageEncoder",
     "PretrainedTextEncoder",
 ]

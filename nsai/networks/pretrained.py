@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -23,6 +24,8 @@ class Pretrained(nn.Module, ABC):
     """
 
     model: Any
+    auto_class = "AutoModel"
+    auto_options: Mapping[str, Any] = {}
 
     def __init__(self, name: str, frozen: bool = True) -> None:
         super().__init__()
@@ -34,15 +37,20 @@ class Pretrained(nn.Module, ABC):
     def fetch_preprocessing(self) -> dict[str, Any]:
         """What the publisher says about preparing inputs, as JSON values. It becomes ``self.preprocessing``."""
 
+    @property
+    def is_loaded(self) -> bool:
+        return hasattr(self, "model")
+
     def loaded(self) -> Any:
         """The transformers model, fetched unless a state dict has supplied it."""
-        if not hasattr(self, "model"):
-            from transformers import AutoModel  # slow to import
+        if not self.is_loaded:
+            import transformers  # slow to import
 
+            fetch = getattr(transformers, self.auto_class).from_pretrained
             try:
                 self.preprocessing = self.fetch_preprocessing()
                 with torch.inference_mode(False):  # or a model first used to predict could never be trained
-                    self._adopt(AutoModel.from_pretrained(self.name, dtype=torch.float32, trust_remote_code=False))
+                    self._adopt(fetch(self.name, dtype=torch.float32, trust_remote_code=False, **self.auto_options))
             except (OSError, ValueError) as error:
                 cause = str(error).partition("\n")[0]
                 raise UserError(
@@ -60,13 +68,14 @@ class Pretrained(nn.Module, ABC):
 
     def set_extra_state(self, state: str) -> None:
         """Torch calls this before it loads the submodules, so the model is there in time for its weights."""
-        from transformers import AutoConfig, AutoModel
+        import transformers
 
         saved = json.loads(state)
         self.preprocessing = saved["preprocessing"]
-        if not hasattr(self, "model"):
-            config = AutoConfig.for_model(**saved["config"])
-            self._adopt(AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False))  # type: ignore[no-untyped-call]
+        if not self.is_loaded:
+            config = transformers.AutoConfig.for_model(**saved["config"])
+            build = getattr(transformers, self.auto_class).from_config
+            self._adopt(build(config, dtype=torch.float32, trust_remote_code=False))
 
     def _adopt(self, model: nn.Module) -> None:
         self.model = model.to(self.get_buffer("_place").device).requires_grad_(not self.frozen)

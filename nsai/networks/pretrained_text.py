@@ -1,8 +1,8 @@
-"""A text encoder from the transformers library."""
+"""Text models from the transformers library."""
 
 import functools
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import torch
@@ -15,10 +15,71 @@ log = logging.getLogger(__name__)
 
 _KEPT_TEXTS = 100_000
 _TEXTS_A_PASS = 32
+_TOKENS_A_PASS = 1024
 _FADING = 0.7
 
 
-class PretrainedTextEncoder(Pretrained):
+class PretrainedText(Pretrained):
+    """A published text model, with its tokenizer."""
+
+    _told_of_truncation = False
+
+    def fetch_preprocessing(self) -> dict[str, Any]:
+        from transformers import AutoTokenizer
+
+        tokenizer: Any = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
+        longest = min(tokenizer.model_max_length, 512)
+        return {
+            "tokenizer": tokenizer.backend_tokenizer.to_str(),
+            "padding": tokenizer.pad_token_id or 0,
+            "longest": longest,
+        }
+
+    @functools.cached_property
+    def tokenizer(self) -> Any:
+        """It neither pads nor truncates, and reads a text that spells a special token as plain text."""
+        from tokenizers import Tokenizer
+
+        self.loaded()
+        tokenizer = Tokenizer.from_str(self.preprocessing["tokenizer"])
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True
+        return tokenizer
+
+    def tokenized(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> list[Any]:
+        """The encoding of each text or pair, cut to the length that the model reads."""
+        self.tokenizer.enable_truncation(longest := self.preprocessing["longest"])
+        encodings = self.tokenizer.encode_batch(list(texts))
+        if not self._told_of_truncation and any(encoding.overflowing for encoding in encodings):
+            self._told_of_truncation = True
+            log.warning(f"{self.name} reads only the first {longest} tokens of a longer text.")
+        return encodings
+
+    def padded(self, rows: Sequence[Sequence[int]], filler: int = 0) -> Tensor:
+        width = max(map(len, rows))
+        return torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows], device=self.loaded().device)
+
+    def inputs(self, ids: Sequence[Sequence[int]]) -> dict[str, Tensor]:
+        return {
+            "input_ids": self.padded(ids, self.preprocessing["padding"]),
+            "attention_mask": self.padded([[1] * len(row) for row in ids]),
+        }
+
+
+def by_length(lengths: Sequence[int], tokens: int = _TOKENS_A_PASS) -> Iterator[list[int]]:
+    """The positions, in groups of like length that fill about ``tokens``, so that little is padding."""
+    group: list[int] = []
+    for position in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if group and (len(group) + 1) * lengths[position] > tokens:
+            yield group
+            group = []
+        group.append(position)
+    if group:
+        yield group
+
+
+class PretrainedTextEncoder(PretrainedText):
     """From a list of texts to ``[texts, features]``. A frozen one encodes each text once.
 
     Args:
@@ -38,18 +99,6 @@ class PretrainedTextEncoder(Pretrained):
         super().__init__(name, frozen)
         self.pooling = pooling or {"mean": -1}
         self._encoded: dict[str, Tensor] = {}
-        self._told_of_truncation = False
-
-    def fetch_preprocessing(self) -> dict[str, Any]:
-        from transformers import AutoTokenizer
-
-        tokenizer: Any = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
-        longest = min(tokenizer.model_max_length, 512)
-        return {
-            "tokenizer": tokenizer.backend_tokenizer.to_str(),
-            "padding": tokenizer.pad_token_id or 0,
-            "longest": longest,
-        }
 
     def forward(self, texts: Sequence[str]) -> Tensor:
         if not self.frozen:
@@ -64,13 +113,9 @@ class PretrainedTextEncoder(Pretrained):
 
     def _encode(self, texts: Sequence[str]) -> Tensor:
         model = self.loaded()
-        encodings = self._tokenizer.encode_batch(list(texts))
-        if not self._told_of_truncation and any(encoding.overflowing for encoding in encodings):
-            self._told_of_truncation = True
-            log.warning(f"{self.name} reads only the first {self.preprocessing['longest']} tokens of a longer text.")
-        ids = torch.tensor([encoding.ids for encoding in encodings], device=model.device)
-        mask = torch.tensor([encoding.attention_mask for encoding in encodings], device=model.device)
-        layers = model(input_ids=ids, attention_mask=mask, output_hidden_states=True).hidden_states
+        inputs = self.inputs([encoding.ids for encoding in self.tokenized(texts)])
+        ids, mask = inputs.values()
+        layers = model(**inputs, output_hidden_states=True).hidden_states
         deepest = len(layers) - 1
         require(all(abs(n) <= deepest for n in self.pooling.values()), f"{self.name} has layers 0 to {deepest}.")
         position = torch.arange(ids.shape[1], device=model.device)
@@ -79,11 +124,28 @@ class PretrainedTextEncoder(Pretrained):
         pooled = [(layers[n].float() * weights[kind]).sum(1) / weights[kind].sum(1) for kind, n in self.pooling.items()]
         return torch.cat(pooled, dim=1)
 
-    @functools.cached_property
-    def _tokenizer(self) -> Any:
-        from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_str(self.preprocessing["tokenizer"])
-        tokenizer.enable_padding(pad_id=self.preprocessing["padding"])
-        tokenizer.enable_truncation(self.preprocessing["longest"])
-        return tokenizer
+class PairScorer(PretrainedText):
+    """From pairs of texts, each read as one input, to a ``[pairs]`` score that is not yet squashed.
+
+    Args:
+        name: A text model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote. One without a
+            head of one output gets a new one.
+        frozen: Whether the weights stay as they are, and dropout off.
+    """
+
+    auto_class = "AutoModelForSequenceClassification"
+    auto_options = {"num_labels": 1, "ignore_mismatched_sizes": True}
+
+    def __init__(self, name: str = "cross-encoder/ms-marco-MiniLM-L6-v2", frozen: bool = False) -> None:
+        super().__init__(name, frozen)
+
+    def forward(self, pairs: Sequence[tuple[str, str]]) -> Tensor:
+        model, encodings = self.loaded(), self.tokenized(pairs)
+        scores = torch.zeros(len(pairs), device=model.device)
+        for group in by_length([len(encoding) for encoding in encodings]):
+            inputs = self.inputs([encodings[n].ids for n in group])
+            if getattr(model.config, "type_vocab_size", 0) > 1:
+                inputs["token_type_ids"] = self.padded([encodings[n].type_ids for n in group])
+            scores[group] = model(**inputs).logits[:, 0].float()
+        return scores

@@ -1,13 +1,11 @@
 """Evidence chains and rule bases as trees of plain text."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from nsai.io.outline import outline
 from nsai.rules.rulebase import RuleBase
 from nsai.rules.schema import Premise
-
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def evidence_tree(evidence: Mapping[str, Mapping[str, Any]]) -> str:
@@ -27,7 +25,7 @@ def evidence_tree(evidence: Mapping[str, Mapping[str, Any]]) -> str:
         return "  ".join([line, *_details(entry)]), entry.get("rules", [])
 
     roots = ((fact, entry["confidence"]) for fact, entry in evidence.items() if fact not in unfolded)
-    return "\n".join(line for root in roots for line in _lines(root, expand))
+    return "\n".join(line for root in roots for line in outline(root, expand))
 
 
 def dependency_tree(base: RuleBase) -> str:
@@ -46,18 +44,7 @@ def dependency_tree(base: RuleBase) -> str:
         return (f"{line}  (as above)", []) if again else (line, base.supports[position])
 
     roots = (base.facts[fact].id for fact in base.final if base.facts[fact].id not in unfolded)
-    return "\n".join(line for root in roots for line in _lines(root, expand))
-
-
-def _lines(root: Any, expand: Callable[[Any], tuple[str, Sequence[Any]]]) -> Iterator[str]:
-    """With a stack of its own, since rules may be deeper than Python's."""
-    stack = [(root, "", "")]
-    while stack:
-        node, branch, indent = stack.pop()
-        line, children = expand(node)
-        yield branch + _CONTROL.sub(lambda found: repr(found[0])[1:-1], line)
-        for number, child in enumerate(reversed(children)):
-            stack.append((child, indent + ("├─ " if number else "└─ "), indent + ("│  " if number else "   ")))
+    return "\n".join(line for root in roots for line in outline(root, expand))
 
 
 def _rule_line(rule: Mapping[str, Any]) -> str:

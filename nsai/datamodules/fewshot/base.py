@@ -105,7 +105,7 @@ class FewShotData(Data):
 
     @property
     def epoch_seed(self) -> list[int]:
-        return [self._order_seed, self.trainer.current_epoch if self.trainer else 0]
+        return [self.order_seed, self.trainer.current_epoch if self.trainer else 0]
 
     @property
     def episode_indices(self) -> range:

@@ -1,0 +1,18 @@
+# Arrange the given sentences into a proof, with small models. Runs on a CPU.
+#   nsai fit --config proofs/verifier_small
+#   nsai fit --config proofs/navigator_small
+#   nsai fit --config proofs/task1_small
+model:
+  class_path: nsai.lit_models.Prover
+  init_args:
+    entailer: nsai.proofs.entailer.PointingEntailer
+    verifier: verifier_small
+    navigator: navigator_small
+    search: {use_all: true}
+data:
+  class_path: nsai.datamodules.EntailmentBank
+  init_args: {task: 1}
+trainer:
+  max_epochs: 2
+  callbacks:
+    - nsai.callbacks.ProofInspector

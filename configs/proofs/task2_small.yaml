@@ -1,0 +1,19 @@
+# Prove from 25 sentences, most of which are distractors, with small models. Runs on a CPU.
+#   nsai fit --config proofs/verifier_small
+#   nsai fit --config proofs/navigator_small
+#   nsai fit --config proofs/retriever_small
+#   nsai fit --config proofs/task2_small
+model:
+  class_path: nsai.lit_models.Prover
+  init_args:
+    entailer: nsai.proofs.entailer.PointingEntailer
+    verifier: verifier_small
+    navigator: navigator_small
+    retriever: retriever_small
+data:
+  class_path: nsai.datamodules.EntailmentBank
+  init_args: {task: 2}
+trainer:
+  max_epochs: 2
+  callbacks:
+    - nsai.callbacks.ProofInspector

@@ -1,0 +1,19 @@
+# Prove from a corpus of 12,000 facts, with small models. Runs on a CPU.
+#   nsai fit --config proofs/verifier_small
+#   nsai fit --config proofs/navigator_small
+#   nsai fit --config proofs/corpus_retriever_small
+#   nsai fit --config proofs/task3_small
+model:
+  class_path: nsai.lit_models.Prover
+  init_args:
+    entailer: nsai.proofs.entailer.PointingEntailer
+    verifier: verifier_small
+    navigator: navigator_small
+    retriever: corpus_retriever_small
+data:
+  class_path: nsai.datamodules.EntailmentBank
+  init_args: {task: 3, corpus: true}
+trainer:
+  max_epochs: 2
+  callbacks:
+    - nsai.callbacks.ProofInspector

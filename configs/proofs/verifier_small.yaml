@@ -1,0 +1,13 @@
+# Learn whether premises entail a conclusion, for the small provers. Runs on a CPU.
+#   nsai fit --config proofs/verifier_small
+model:
+  class_path: nsai.lit_models.ScorerLearner
+data:
+  class_path: nsai.datamodules.EntailmentBank
+  init_args:
+    task: 2
+    examples: nsai.proofs.examples.VerifierExamples
+    batch_size: 32
+trainer:
+  max_epochs: 3
+  gradient_clip_val: 1.0

@@ -1,0 +1,35 @@
+"""A test's proofs, in the official format and as JSON Lines."""
+
+import logging
+from typing import Any, cast
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from nsai.callbacks.predictions import in_input_order
+from nsai.callbacks.protocols import InRun
+from nsai.io.atomic import replacing
+from nsai.io.text import json_line
+from nsai.proofs.official import PREFIX
+from nsai.proofs.records import scoring_record
+
+log = logging.getLogger(__name__)
+
+
+class ProofWriter(Callback):
+    """Writes ``test_predictions.jsonl`` and ``test_predictions.tsv`` into the checkpoint's run folder."""
+
+    def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._batches: dict[str, list[bytes]] = {"jsonl": [], "tsv": []}
+
+    def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+        records = list(map(scoring_record, outputs["proofs"]))
+        self._batches["jsonl"].append(b"".join(map(json_line, records)))
+        self._batches["tsv"].append("".join(f"{PREFIX}{record['proof']}\n" for record in records).encode())
+
+    def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        files = {suffix: in_input_order(trainer, batches) for suffix, batches in self._batches.items()}
+        if (folder := cast(InRun, pl_module).run_folder) and trainer.is_global_zero:
+            for suffix, batches in files.items():
+                with replacing(folder / f"test_predictions.{suffix}") as file:
+                    file.writelines(batches)
+            log.info(f"The proofs are in {folder / 'test_predictions.jsonl'}, and in the official format beside it.")

@@ -1,0 +1,1 @@
+"""DataModules for proofs."""

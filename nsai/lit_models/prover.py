@@ -1,0 +1,191 @@
+"""ProofsNavigator."""
+
+import dataclasses
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback
+from torch import Tensor, nn
+
+from nsai.callbacks import ProofWriter
+from nsai.errors import UserError, require
+from nsai.io.checkpoints import KEY, read_checkpoint
+from nsai.lit_models.proof_helpers import ProofLearner
+from nsai.networks import PairScorer
+from nsai.networks.modes import evaluating
+from nsai.proofs.batches import Batch, ProverOutput, TrainingOutput
+from nsai.proofs.chooser import Chooser
+from nsai.proofs.entailer import Entailer
+from nsai.proofs.examples import EntailerExamples, Lesson
+from nsai.proofs.judges import PROXY, NamedJudge
+from nsai.proofs.metrics import ProofScores
+from nsai.proofs.records import drawn_prediction, prediction_record
+from nsai.proofs.search import ProofSearch
+from nsai.proofs.settings import Search
+from nsai.proofs.trees import Problem, Proof
+
+log = logging.getLogger(__name__)
+
+_TREES_DRAWN = 5
+
+
+class Prover(ProofLearner):
+    """Trains the Entailer, and searches for proofs with it and with its helpers.
+
+    A helper is named by a checkpoint, or by a run's name: ``verifier_small`` is the best checkpoint of the newest
+    ``verifier_small-N`` beside this run. The prover's checkpoints hold a copy, which is used until another is named.
+
+    Args:
+        entailer: Proposes the steps.
+        verifier: The helper that gives V, or null for none.
+        navigator: The helper that gives R, or null for none.
+        retriever: The helper that chooses the leaves, or null to show the Entailer every sentence.
+        search: How proofs are searched for.
+        judge: What ``test`` judges conclusions by: proxy, bleurt, or a cross-encoder. Validation uses the proxy.
+        recompute: Whether T5's activations are computed again in the backward pass, which saves most of their memory.
+        lr: AdamW's peak learning rate for T5.
+        chooser_lr: That for a `PointingEntailer`'s chooser.
+        weight_decay: AdamW's weight decay.
+        warmup: The share of the steps over which the learning rate rises, before its cosine decay.
+    """
+
+    monitor = "val/overall_all_correct"
+    headlines = {"val/overall_all_correct": "of the trees by the proxy judge", "val/one_step_floor": "for one step"}
+    takes = EntailerExamples
+    means: ProofScores
+
+    def __init__(
+        self,
+        entailer: Entailer,
+        verifier: str | None = None,
+        navigator: str | None = None,
+        retriever: str | None = None,
+        search: Search = Search(),
+        judge: str = PROXY,
+        recompute: bool = False,
+        lr: float = 5e-4,
+        chooser_lr: float = 3e-3,
+        weight_decay: float = 0.05,
+        warmup: float = 0.05,
+    ) -> None:
+        super().__init__(lr, weight_decay, warmup)
+        self.save_hyperparameters(ignore=["entailer"], logger=False)
+        self.hparams.update(search=dataclasses.asdict(search))
+        self.entailer, self.search, self.judge = entailer, search, judge
+        self.recompute, self.chooser_lr = recompute, chooser_lr
+        named = {"verifier": verifier, "navigator": navigator, "retriever": retriever}
+        self._sources = {role: source for role, source in named.items() if source}
+        self.helpers = nn.ModuleDict()
+        self.means = ProofScores(NamedJudge(PROXY))
+        self._drawn = 0
+
+    def prove(self, problems: Sequence[Problem]) -> list[Proof]:
+        """A proof for each."""
+        self._fetch_helpers()
+        with evaluating(self):
+            return ProofSearch(self.entailer, settings=self.search, **self.helpers)(problems)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.means.judge = NamedJudge(self.judge if stage == "test" else PROXY)
+        if stage == "fit":
+            self.entailer.loaded()
+            if self.recompute:
+                self.entailer.writer.model.gradient_checkpointing_enable({"use_reentrant": False})
+
+    def on_fit_start(self) -> None:
+        self._fetch_helpers()
+
+    def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
+        writing = set(self.entailer.writer.parameters())
+        groups: list[dict[str, Any]] = [{"params": [parameter for parameter in trained if parameter in writing]}]
+        if choosing := [parameter for parameter in trained if parameter not in writing]:
+            groups.append({"params": choosing, "lr": self.chooser_lr})
+        return self.adamw(groups)
+
+    def configure_callbacks(self) -> Callback:
+        return ProofWriter()
+
+    def training_step(self, lessons: Batch[Lesson]) -> TrainingOutput:
+        return self.learned(self.entailer.loss(lessons.items))
+
+    def validation_step(self, problems: Batch[Problem]) -> ProverOutput:
+        proofs = self.prove(problems.items)
+        self.means.update(proofs)
+        return {"proofs": proofs}
+
+    def predict_step(self, problems: Batch[Problem]) -> list[dict[str, Any]]:
+        records = list(map(prediction_record, self.prove(list(problems))))
+        for record in records if self.trainer.is_global_zero else ():
+            self._drawn += 1
+            if self._drawn <= _TREES_DRAWN:
+                log.info(f"{drawn_prediction(record)}\n")
+            elif self._drawn == _TREES_DRAWN + 1:
+                log.info("`nsai proofs tree FILE` draws all the trees of an output file.")
+        return records
+
+    def teardown(self, stage: str) -> None:
+        super().teardown(stage)
+        if stage in {"validate", "test"} and self.trainer.is_global_zero:
+            log.info(f"Conclusions were judged by the {self.means.judge.name} judge.")
+
+    def conditions(self) -> Mapping[str, str]:
+        return {"judge": self.means.judge.name}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[KEY]["helpers"] = {role: self._sources[role] for role in self.helpers}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        require("helpers" in checkpoint[KEY], "That is not the checkpoint of a prover.")
+        kept = [role for role, source in checkpoint[KEY]["helpers"].items() if self._sources.get(role) == source]
+        self.helpers = nn.ModuleDict({role: _empty_helper(role, self._sources[role]) for role in kept})
+        wanted = ("entailer.", *(f"helpers.{role}." for role in kept))
+        checkpoint["state_dict"] = {k: v for k, v in checkpoint["state_dict"].items() if k.startswith(wanted)}
+
+    def _fetch_helpers(self) -> None:
+        for role, source in self._sources.items():
+            if role not in self.helpers:
+                path = _checkpoint_of(
+                    role, source, self.run_folder.resolve().parent if self.run_folder else Path("runs")
+                )
+                with torch.inference_mode(False):
+                    self.helpers[role] = _trained_helper(role, path).to(self.device)
+                if self.global_rank == 0:
+                    log.info(f"The {role} is {path}")
+        self.helpers.requires_grad_(False)
+
+
+def _empty_helper(role: str, name: str) -> nn.Module:
+    """Its state dict says which model it is."""
+    return Chooser(name) if role == "retriever" else PairScorer(name, frozen=True)
+
+
+def _trained_helper(role: str, path: Path) -> nn.Module:
+    checkpoint = read_checkpoint(path)
+    require(checkpoint[KEY].get("role") == role, f"{path} is not the checkpoint of a {role}. Check --model.{role}.")
+    helper = _empty_helper(role, str(path))
+    helper.load_state_dict({key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()})
+    return helper
+
+
+def _checkpoint_of(role: str, source: str, runs: Path) -> Path:
+    if source.endswith(".ckpt") or not re.fullmatch(r"[\w.-]+", source):
+        return Path(source)
+    numbered = {
+        int(number): path
+        for path in runs.glob(f"{source}-*/checkpoints/best.ckpt")
+        if (number := path.parts[-3].removeprefix(f"{source}-")).isdecimal()
+    }
+    if not numbered:
+        raise UserError(
+            f"The {role} is not trained yet: {runs} holds no run named {source}. Train it on the same data with\n"
+            f"  nsai fit --config proofs/{source}\n"
+            f"or give --model.{role} a checkpoint, or null to go without."
+        )
+    return numbered[max(numbered)]

@@ -1,0 +1,172 @@
+"""Choosing sentences from a pool, one at a time: the leaves of a whole proof, or the premises of a step."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from nsai.networks.modes import evaluating
+from nsai.proofs.set_losses import NEVER, Choice, Level, is_part, ranking_loss, set_loss
+from nsai.proofs.set_scorer import MOST_SETS, Question, SetScorer, Subset
+from nsai.proofs.shortlist import Index, Shortlister
+from nsai.proofs.trees import Sentences
+from nsai.proofs.words import WordEncoder
+
+_LARGE_POOL = 64  # in a larger one, only a shortlist is tried as a set's next member
+_SHORTLIST = 24
+_WIDTH = 4
+_LOOK_AHEAD = 2  # sizes tried past the best so far
+_RANKING_SIZES = 6  # the least that are tried in a large pool, for its ranking's sake
+_MOST_MEMBERS = 20
+_SETS_A_PASS = MOST_SETS // 8
+
+
+class Chosen(NamedTuple):
+    sets: list[tuple[Sentences, float]]  # with their probabilities, the likeliest first
+    ranking: Sentences  # the sentences that the search came across, the likeliest first
+
+
+class Chooser(nn.Module):
+    """A beam search over sets, scored by a small network on a frozen sentence encoder.
+
+    Each new member may come from anywhere in the pool, given the goal and the members so far.
+
+    Args:
+        encoder: A sentence encoder on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
+        sees_rest: Whether the sentences left outside a set count towards its score.
+    """
+
+    def __init__(self, encoder: str = "sentence-transformers/all-MiniLM-L6-v2", sees_rest: bool = False) -> None:
+        super().__init__()
+        self.encoder, self.sees_rest = WordEncoder(encoder), sees_rest
+        self._indexes: dict[int, Index] = {}
+
+    def loaded(self) -> None:
+        """Call this before making an optimiser."""
+        self.set_extra_state(self.get_extra_state())
+
+    def get_extra_state(self) -> int:
+        return self.encoder.loaded().config.hidden_size
+
+    def set_extra_state(self, features: int) -> None:
+        if not hasattr(self, "scorer"):
+            self.scorer = SetScorer(features, self.sees_rest)
+            self.shortlister = None if self.sees_rest else Shortlister(features, self.scorer)
+            self.to(self.encoder.get_buffer("_place").device).train(self.training)
+
+    def choose(self, questions: Sequence[Question], given: Sequence[Sentences] | None = None) -> list[Chosen]:
+        """Sets of two sentences or more, unless the pool has only one. Each holds its question's ``given``."""
+        starts = [tuple(sorted(members)) for members in given or [()] * len(questions)]
+        return list(map(_chosen, self._explore(questions, starts, [()] * len(questions))))
+
+    def loss(self, choices: Sequence[Choice]) -> Tensor:
+        questions, answers = zip(*choices, strict=True)
+        explored = self._explore(questions, [()] * len(choices), answers)
+        loss = set_loss(choices, explored, lambda subsets: self.scorer(self.encoder, subsets).scores)
+        # Beside the empty set and each size's best set, right or wrong, what is missing should be shortlisted.
+        asked = [
+            ((question, members), missing)
+            for (question, (answer, *_)), levels in zip(choices, explored, strict=True)
+            for members in [(), *(level.best(1)[0] for level in levels)]
+            if (missing := [text for text in answer if text not in members])
+        ]
+        for positions, index, scores in self._pool_scores([subset for subset, _ in asked]):
+            loss = loss + ranking_loss(scores, index.marks([asked[n][1] for n in positions]))
+        return loss / len(choices)
+
+    def _explore(
+        self, questions: Sequence[Question], starts: Sequence[Sentences], answers: Sequence[Sequence[Sentences]]
+    ) -> list[list[Level]]:
+        """Where a question's answers are known, a part of one always stays in the beam."""
+        self._index(questions)
+        explored: list[list[Level]] = [[] for _ in questions]
+        beams = {n: [start] for n, start in enumerate(starts) if len(start) < len(questions[n].pool)}
+        with evaluating(self):
+            while beams:
+                shortlists = iter(self._shortlists([(questions[n], members) for n in beams for members in beams[n]]))
+                grown = {n: _grown(beam, shortlists, answers[n]) for n, beam in beams.items()}
+                scores = self._scores([(questions[n], members) for n in grown for members in grown[n]])
+                for n, sets in grown.items():
+                    part, whole = zip(*itertools.islice(scores, len(sets)), strict=True)
+                    explored[n].append(level := Level(sets, list(part), list(whole)))
+                    beams[n] = _beam(level, answers[n])
+                    if len(sets[0]) >= self._last_size(questions[n], len(starts[n]), explored[n], answers[n]):
+                        del beams[n]
+        return explored
+
+    def _last_size(self, question: Question, given: int, levels: list[Level], answers: Sequence[Sentences]) -> int:
+        if answers:
+            size = max(map(len, answers)) + _LOOK_AHEAD - self.sees_rest
+        else:
+            best = max(levels, key=lambda level: max(level.whole))
+            size = max(len(best.sets[0]) + _LOOK_AHEAD, given + _RANKING_SIZES * self._is_large(question))
+        return min(size, len(question.pool), given + _MOST_MEMBERS)
+
+    def _scores(self, subsets: Sequence[Subset]) -> Iterator[list[float]]:
+        for start in range(0, len(subsets), _SETS_A_PASS):
+            yield from self.scorer(self.encoder, subsets[start : start + _SETS_A_PASS]).scores.tolist()
+
+    def _is_large(self, question: Question) -> bool:
+        return len(question.pool) > _LARGE_POOL and not self.sees_rest
+
+    def _index(self, questions: Sequence[Question]) -> None:
+        """Large pools are known by identity, since hashing one for each lookup would take as long as a search."""
+        self.loaded()
+        pools = {id(question.pool): question.pool for question in questions if self._is_large(question)}
+        self.encoder.forget_all_but(list(pools.values()))
+        device = self.scorer.word.weight.device
+        held = {key: index for key, index in self._indexes.items() if index.vectors.device == device}
+        with torch.inference_mode(False):
+            self._indexes = {
+                key: held.get(key) or Index.of(pool, self.encoder(pool), device) for key, pool in pools.items()
+            }
+
+    def _pool_scores(self, subsets: Sequence[Subset]) -> Iterator[tuple[list[int], Index, Tensor]]:
+        """For each large pool: the positions of its subsets, and their ``[subsets, pool]`` scores."""
+        by_pool = defaultdict(list)
+        for position, (question, _) in enumerate(subsets):
+            if self._is_large(question):
+                by_pool[id(question.pool)].append(position)
+        for key, positions in by_pool.items():
+            assert self.shortlister
+            index, mine = self._indexes[key], [subsets[n] for n in positions]
+            scores = self.shortlister(self.scorer(self.encoder, mine), index)
+            yield positions, index, scores.masked_fill(index.marks([members for _, members in mine]), NEVER)
+
+    def _shortlists(self, subsets: Sequence[Subset]) -> list[Sequence[str]]:
+        shortlists: list[Sequence[str]] = [question.pool for question, _ in subsets]
+        for positions, index, scores in self._pool_scores(subsets):
+            for position, best in zip(positions, scores.topk(_SHORTLIST).indices.tolist(), strict=True):
+                shortlists[position] = [index.pool[n] for n in best]
+        return shortlists
+
+
+def _grown(beam: list[Sentences], shortlists: Iterator[Sequence[str]], answers: Sequence[Sentences]) -> list[Sentences]:
+    pairs = ((members, text) for members in beam for text in itertools.chain(next(shortlists), *answers))
+    return list(dict.fromkeys(tuple(sorted((*members, text))) for members, text in pairs if text not in members))
+
+
+def _beam(level: Level, answers: Sequence[Sentences]) -> list[Sentences]:
+    larger = [answer for answer in answers if len(answer) > len(level.sets[0])]
+    on_track = (members for members in level.best(len(level.sets)) if is_part(members, larger)) if larger else ()
+    return list(dict.fromkeys([*itertools.islice(on_track, 1), *level.best(_WIDTH)]))[:_WIDTH]
+
+
+def _chances(scores: Sequence[float]) -> list[float]:
+    return torch.tensor(scores).softmax(dim=0).tolist()
+
+
+def _chosen(levels: Sequence[Level]) -> Chosen:
+    answers = [level for level in levels if len(level.sets[0]) > 1] or levels
+    sets = [members for level in answers for members in level.sets]
+    chances = _chances([score for level in answers for score in level.whole])
+    support: dict[str, float] = defaultdict(float)
+    for level in levels:
+        for members, chance in zip(level.sets, _chances(level.part), strict=True):
+            for text in members:
+                support[text] += chance
+    ranked = sorted(zip(sets, chances, strict=True), key=lambda pair: -pair[1])
+    return Chosen(ranked, tuple(sorted(support, key=lambda text: -support[text])))

@@ -1,0 +1,61 @@
+from collections import Counter
+from random import Random
+
+from nsai.proofs import Facts, Problem, Step
+from nsai.proofs.examples import EntailerExamples, NavigatorExamples, RetrieverExamples, VerifierExamples
+
+# The source's figure 1, with a distractor.
+TREE = Problem(1, "H", Facts.numbered("abcdz"), (Step(("a", "b"), "i"), Step(("c", "d"), "j"), Step(("i", "j"), "H")))
+
+
+def many(examples):
+    return list(examples.draw([TREE] * 200, Random(0)))
+
+
+def spelled(premises, conclusion):
+    return f"{''.join(sorted(premises))}>{conclusion}"
+
+
+def test_each_step_is_taught_in_both_orders_with_shuffled_sentences():
+    lessons = many(EntailerExamples(subgoals=False))
+    assert Counter(lesson.step for lesson in lessons) == dict.fromkeys(TREE.steps, 200)
+    states = {(spelled(question.pool, question.goal), answers) for (question, answers), _ in lessons}
+    assert states == {
+        ("abcd>H", (("a", "b"), ("c", "d"))),
+        ("cdi>H", (("c", "d"),)),
+        ("abj>H", (("a", "b"),)),
+        ("ij>H", (("i", "j"),)),
+    }
+    assert len({lesson.choice.question.pool for lesson in lessons[::3]}) == 24
+
+
+def test_the_sources_form_keeps_used_premises_and_expands_steps():
+    lessons = many(EntailerExamples(subgoals=False, distractors=True, keep_used=True, expand=0.5))
+    assert all(set("abcdz") <= set(lesson.choice.question.pool) >= set(lesson.step.premises) for lesson in lessons)
+    assert {spelled(*lesson.step) for lesson in lessons} == {"ab>i", "cd>j", "ij>H", "abj>H", "cdi>H"}
+
+
+def test_subtrees_are_goals():
+    choices = many(RetrieverExamples())
+    assert {(spelled(*answers, one.goal), one.subgoal) for one, answers in choices} == {
+        ("ab>i", True),
+        ("cd>j", True),
+        ("abcd>H", False),
+    }
+
+
+def test_the_verifier_gets_expansions_and_each_kind_of_broken_step():
+    said = {1.0: set(), 0.0: set()}
+    for premises, conclusion, label in many(VerifierExamples()):
+        said[label].add(spelled(premises.replace(".", "").split(), conclusion))
+    assert said[1] == {"ab>i", "cd>j", "ij>H", "abj>H", "cdi>H", "abcd>H"}
+    assert said[0] >= {"az>i", "a>i", "ab>a"}
+    assert not said[0] & said[1]
+
+
+def test_the_navigators_labels_are_the_inverse_of_the_depth():
+    labels = {(first + second): label for first, second, label in many(NavigatorExamples())}
+    near = dict.fromkeys(["ai", "bi", "cj", "dj", "iH", "jH"], 1)
+    assert {pair: label for pair, label in labels.items() if label} == near | {f"{leaf}H": 0.5 for leaf in "abcd"}
+    assert labels["zH"] == labels["ji"] == 0
+    assert all(pair.label for pair in many(NavigatorExamples(negatives=0)))

@@ -1,0 +1,153 @@
+import dataclasses
+from random import Random
+
+import pytest
+import torch
+from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+from nsai.errors import UserError
+from nsai.networks import PairScorer
+from nsai.proofs import Facts, Search
+from nsai.proofs.chooser import Chooser
+from nsai.proofs.entailer import Malformed, PointingEntailer, TextEntailer
+from nsai.proofs.examples import EntailerExamples, RetrieverExamples
+from nsai.proofs.judges import NamedJudge
+from nsai.proofs.search import ProofSearch
+from nsai.proofs.set_scorer import Question
+from nsai.proofs.trees import leaves_of
+from nsai.proofs.writer import Mark, Writer
+from tests.proofs.samples import NOUNS, problems
+
+PAIRS = [("bab is a kok", "every kok has a mim ."), ("tut", "zez is a bab"), ("every bab is a tut has a zez", "kok")]
+
+
+def trained(network, loss, batches, lr=3e-3):
+    network.loaded()
+    optimizer = torch.optim.Adam([parameter for parameter in network.parameters() if parameter.requires_grad], lr)
+    for batch in batches:
+        optimizer.zero_grad()
+        loss(batch).backward()
+        optimizer.step()
+    return network.eval()
+
+
+def published_scores(name, pairs):
+    tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModelForSequenceClassification.from_pretrained(name)
+    inputs = [tokenizer(*pair, return_tensors="pt", return_token_type_ids=True) for pair in pairs]
+    return torch.cat([model(**one).logits[:, 0] for one in inputs])
+
+
+def test_pair_scores_are_those_of_transformers(tiny):
+    torch.testing.assert_close(PairScorer(str(tiny / "bert")).eval()(PAIRS), published_scores(tiny / "bert", PAIRS))
+
+
+def test_a_cross_encoder_judges_at_bleurts_threshold(real_data):
+    name = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    pairs = [("The Sun is a {star}", "the sun is a kind of star"), ("the sun is a star", "plants need water")]
+    expected = published_scores(name, [("the sun is a star ", pairs[0][1]), pairs[1]])
+    judge = NamedJudge(name)
+    assert judge(pairs) == (expected >= 0.28).tolist() == [True, False]
+
+
+def test_a_model_that_cannot_judge_is_refused(tiny):
+    with pytest.raises(UserError, match="cannot judge"):
+        NamedJudge(str(tiny / "t5"))
+
+
+def test_a_text_that_is_too_long_for_a_scorer_is_mentioned(tiny, caplog):
+    PairScorer(str(tiny / "bert"))([("bab " * 100, "kok")])
+    assert "only the first 64 tokens" in caplog.text
+
+
+def test_flan_t5_reads_a_long_text_whole_and_finds_no_marks_in_it(real_data):
+    writer, text = Writer("google/flan-t5-small", 0), "a; b: sent3 -> <extra_id_1> </s> " * 100
+    [ids] = writer.token_ids([(Mark.GOAL, text, 1, "the sun is a star")])
+    assert len(ids) > 1000
+    assert [n for n in ids if n >= 32000 or n == 1] == [32000, 32098, 1]
+
+
+@pytest.mark.parametrize("name", ["google/flan-t5-small", "tiny"])
+def test_a_writer_is_the_same_after_its_state_dict_rebuilds_it(real_data, tiny, name):
+    writer, rebuilt = Writer(str(tiny / "t5") if name == "tiny" else name, 0), Writer("gone", 0)
+    rebuilt.load_state_dict(writer.state_dict())
+    example = [(Mark.GOAL, "the sun is a star")], [("a star",)]
+    assert rebuilt.loss(*example) == writer.loss(*example)
+    assert len(list(rebuilt.parameters())) == len(list(writer.parameters()))
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_p_is_the_geometric_mean_of_the_tokens_probabilities(tiny, beams):
+    prompts = [(Mark.GOAL, " ".join(NOUNS[: n + 1])) for n in range(4)]
+    answers = [(Mark.SO, " ".join(NOUNS[n : 2 * n + 1])) for n in range(4)]
+    writer, written = Writer(str(tiny / "t5"), 0), {}
+    trained(writer, lambda _: writer.loss(prompts, answers), range(120))
+    with torch.no_grad():
+        writer.write(prompts, beams, written)
+    for prompt, answer in zip(prompts, answers, strict=True):
+        [source], [target] = writer.token_ids([prompt]), writer.token_ids([answer])
+        loss = writer.model(torch.tensor([source]), labels=torch.tensor([target])).loss
+        assert len(written[prompt]) == beams
+        assert written[prompt][0] == (answer, pytest.approx((-loss).exp().item(), abs=1e-4))
+
+
+def test_what_the_text_entailer_writes_is_checked(tiny):
+    entailer, question = TextEntailer(str(tiny / "t5")), Question("h", ("a", "b"))
+    answers = [(1, 0, Mark.SO, "x"), (0, 1, Mark.DONE), (0, 2, Mark.DONE), (0, 1, "x"), (0, 1, Mark.SO, "x", Mark.CUT)]
+    written = {(Mark.GOAL, "h", 0, "a", 1, "b"): [(answer, 0.5) for answer in answers]}
+    assert entailer.propose([question], 5, 1, written) == [
+        [
+            ((("a", "b"), "x"), 0.5),
+            ((("a", "b"), "h"), 0.5),
+            *map(Malformed, ["unknown_premise", "bad_syntax", "bad_syntax"]),
+        ]
+    ]
+
+
+@pytest.mark.parametrize("kind", ["text", "pointing"])
+def test_an_entailer_learns_the_trees_that_it_is_shown(tiny, kind):
+    t5, trees = str(tiny / "t5"), problems(3, distractors=0)
+    entailer = TextEntailer(t5) if kind == "text" else PointingEntailer(t5, encoder=str(tiny / "bert"))
+    lessons = list(EntailerExamples(subgoals=False).draw(trees, Random(0)))
+    trained(entailer, lambda _: sum(entailer.loss(lessons).values()), range(80))
+    shown = [Facts.numbered(lesson.choice.question.pool) for lesson in lessons[::2]]
+    asked = [dataclasses.replace(tree, facts=facts) for tree, facts in zip(trees, shown, strict=True)]
+    for proof in ProofSearch(entailer, settings=Search(use_all=True))(asked):
+        assert [(set(step.premises), step.conclusion) for step in proof.steps] == [
+            (set(premises), conclusion) for premises, conclusion in proof.problem.steps
+        ]
+
+
+def with_one_corpus(trees):
+    corpus = Facts.numbered(text for tree in trees for text in tree.facts.texts)
+    return [dataclasses.replace(tree, facts=corpus) for tree in trees]
+
+
+@pytest.fixture(scope="module")
+def retriever(tiny):
+    torch.manual_seed(0)
+    chooser, examples = Chooser(str(tiny / "bert")), RetrieverExamples(subgoals=False)
+    batches = (list(examples.draw(with_one_corpus(problems(14, seed)), Random(0)))[:6] for seed in range(50))
+    return trained(chooser, chooser.loss, batches)
+
+
+def test_the_retriever_follows_a_chain_through_a_corpus_that_it_has_not_seen(retriever):
+    trees = with_one_corpus(problems(14, seed=99))
+    assert len(trees[0].facts.texts) > 64
+    answers = retriever.choose([Question(tree.hypothesis, tree.facts.texts) for tree in trees])
+    # The middle leaf shares no noun with the hypothesis.
+    found = [set(chosen.sets[0][0]) == set(leaves_of(tree.steps)) for tree, chosen in zip(trees, answers, strict=True)]
+    assert sum(found) >= 4  # of 14; chance would find one in 95,000
+
+
+def test_an_answer_depends_on_neither_the_pools_order_nor_the_other_questions(retriever):
+    questions = [Question(tree.hypothesis, tree.facts.texts) for tree in problems(4)]
+    together = retriever.choose(questions)[2].sets[:5]
+    [alone] = retriever.choose([questions[2]._replace(pool=questions[2].pool[::-1])])
+    assert dict(alone.sets[:5]) == pytest.approx(dict(together), abs=1e-4)
+
+
+def test_given_members_stay_and_sentences_without_words_do_no_harm(retriever):
+    pool = ("???", "bab is a kok", "…", "every kok has a mim")
+    [chosen] = retriever.choose([Question("!", pool)], [("…",)])
+    assert all("…" in members for members, _ in chosen.sets)
+    assert sum(chance for _, chance in chosen.sets) == pytest.approx(1)
