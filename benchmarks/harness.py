@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 from nsai.cli import main
+from nsai.cli.training import TrainingCLI
 
 RESULTS = Path(__file__).resolve().parent / "results"
 
@@ -30,17 +31,24 @@ def fit_and_test(arguments: Sequence[str]) -> dict[str, float]:
     """The test scores of ``nsai fit``'s best checkpoint, with the seconds that it took after its imports."""
     with tempfile.TemporaryDirectory() as root:
         start = time.perf_counter()
-        _nsai("fit", *arguments, f"--trainer.default_root_dir={root}")
+        run_nsai("fit", *arguments, f"--trainer.default_root_dir={root}")
         seconds = time.perf_counter() - start
         (run,) = Path(root).iterdir()
-        _nsai("test", f"--ckpt_path={run / 'checkpoints/best.ckpt'}")
+        run_nsai("test", f"--ckpt_path={run / 'checkpoints/best.ckpt'}")
         scores = json.loads((run / "test_metrics.json").read_text())
     return {name.removeprefix("test/"): round(score, 5) for name, score in scores.items()} | {
         "seconds": round(seconds, 1)
     }
 
 
-def _nsai(*arguments: str) -> None:
+def scored(command: str, *flags: str) -> dict[str, float]:
+    """The scores of ``nsai validate`` or ``nsai test``."""
+    quiet = "--trainer.enable_progress_bar=false", "--verbose=false"
+    scores = TrainingCLI(command, [*flags, *quiet]).trainer.callback_metrics
+    return {name.partition("/")[2]: round(float(score), 5) for name, score in scores.items()}
+
+
+def run_nsai(*arguments: str) -> None:
     with contextlib.redirect_stdout(io.StringIO()):
         main([*arguments, "--trainer.enable_progress_bar=false"])
 

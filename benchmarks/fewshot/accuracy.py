@@ -19,7 +19,7 @@ from typing import Any
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from benchmarks.harness import record
+from benchmarks.harness import record, scored
 from nsai.cli.training import TrainingCLI
 
 QUIET = ["--trainer.enable_progress_bar=false"]
@@ -56,23 +56,18 @@ def measured(name: str, seed: int, extra: list[str]) -> dict[str, Any]:
     config = name.partition("/")[0]
     flags = [f"--config=fewshot/{config}", *RUNS[name], f"--seed_everything={seed}", *extra]
     if config == "miniimagenet_dinov2":  # nothing to train
-        return {"flags": flags, "test": tested(*flags)}
+        return {"flags": flags, "test": scored("test", *flags)}
     with tempfile.TemporaryDirectory() as root, contextlib.redirect_stdout(io.StringIO()):
         wall, cpu = time.perf_counter(), time.process_time()
         TrainingCLI("fit", [*flags, *QUIET, f"--trainer.default_root_dir={root}"])
         seconds = {"wall": round(time.perf_counter() - wall), "cpu": round(time.process_time() - cpu)}
         [run] = Path(root).iterdir()
         best = f"--ckpt_path={run}/checkpoints/best.ckpt"
-        row = {"flags": flags, "fit_seconds": seconds, "test": tested(best)}
+        row = {"flags": flags, "fit_seconds": seconds, "test": scored("test", best)}
         if config == "miniimagenet":
             for kind, amount in DAMAGE.items():
-                row[f"{kind}={amount}"] = tested(best, *DAMAGED_EPISODES, f"--data.corruption.{kind}={amount}")
+                row[f"{kind}={amount}"] = scored("test", best, *DAMAGED_EPISODES, f"--data.corruption.{kind}={amount}")
         return row | history(run)
-
-
-def tested(*flags: str) -> dict[str, float]:
-    scores = TrainingCLI("test", [*flags, *QUIET, "--verbose=false"]).trainer.callback_metrics
-    return {name.removeprefix("test/"): round(float(score), 5) for name, score in scores.items()}
 
 
 def history(run: Path) -> dict[str, Any]:

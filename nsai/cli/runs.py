@@ -10,6 +10,7 @@ from typing import Any
 
 from nsai.errors import require
 from nsai.io.atomic import replacing
+from nsai.lit_models import Learner
 
 
 def new_run_folder(root: Path, name: str) -> Path:
@@ -56,12 +57,10 @@ def write_test_metrics(folder: Path, scores: Mapping[str, float | str]) -> None:
     print(f"Scores are in {path}", file=sys.stderr)
 
 
-def closing_lines(
-    folder: Path, scores: Mapping[str, float], headlines: Mapping[str, str], settings: Mapping[str, Any]
-) -> str:
+def closing_lines(folder: Path, scores: Mapping[str, float], learner: Learner, settings: Mapping[str, Any]) -> str:
     best = folder / "checkpoints" / "best.ckpt"
     lines = [f"Run folder: {folder}"]
-    if said := [f"{scores[name]:.1%} {words}" for name, words in headlines.items() if name in scores]:
+    if said := [f"{scores[name]:.1%} {words}" for name, words in learner.headlines.items() if name in scores]:
         lines.insert(0, f"Validation accuracy: {', '.join(said)}")
     elif not scores:
         lines.insert(0, "There was no validation, so best.ckpt is the last epoch.")
@@ -74,7 +73,7 @@ def closing_lines(
         lines += [
             "Next:",
             f"  nsai test {model}{test_data}",
-            f"  nsai predict {model} --input PATH",
+            *[f"  nsai predict {model} --input PATH"] * learner.predicts,
             f"  tensorboard --logdir {board}",
         ]
     return "\n".join(["", *lines])

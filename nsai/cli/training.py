@@ -153,7 +153,7 @@ class TrainingCLI(LightningCLI):
                 "That run had already finished. To train it further, raise --trainer.max_epochs.",
             )
             scores = self._checkpoints.best_scores
-            print(closing_lines(self._folder, scores, self.model.headlines, self._settings))
+            print(closing_lines(self._folder, scores, self.model, self._settings))
 
     def test(self, **arguments: Any) -> None:
         scores = self.trainer.test(**arguments)[0]

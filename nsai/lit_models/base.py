@@ -28,6 +28,7 @@ class Learner(LightningModule):
         monitor: The validation score whose highest value makes ``best.ckpt``.
         headlines: The scores that ``fit`` ends with, and how to say each.
         needs_training: Whether evaluating without a checkpoint is refused.
+        predicts: Whether ``predict`` can use it.
         prefers_bf16: Whether the command line trains and scores in bfloat16 where that is native.
         run_folder: Under the command line, the folder of this run or of its checkpoint.
     """
@@ -35,6 +36,7 @@ class Learner(LightningModule):
     monitor = "val/accuracy"
     headlines: Mapping[str, str] = {"val/accuracy": "accuracy"}
     needs_training = True
+    predicts = True
     prefers_bf16 = False
     run_folder: Path | None = None
 

@@ -30,6 +30,7 @@ class MamlLearner(EpisodicLearner):
         warmup: The share of the steps over which the learning rate rises, before its cosine decay.
     """
 
+    predicts = False
     prefers_bf16 = False  # a small step is lost in 8 bits of mantissa
 
     def __init__(

@@ -57,6 +57,7 @@ class ProofLearner(Learner):
 class Helper(ProofLearner):
     """Trains a ``network``, which a `Prover` takes from the checkpoint."""
 
+    predicts = False
     network: PairScorer | Chooser
 
     def setup(self, stage: str) -> None:

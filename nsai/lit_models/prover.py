@@ -148,6 +148,11 @@ class Prover(ProofLearner):
         wanted = ("entailer.", *(f"helpers.{role}." for role in kept))
         checkpoint["state_dict"] = {k: v for k, v in checkpoint["state_dict"].items() if k.startswith(wanted)}
 
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        result = super().load_state_dict(state_dict, strict, assign)
+        self.helpers.requires_grad_(False)  # only now do they have parameters
+        return result
+
     def _fetch_helpers(self) -> None:
         for role, source in self._sources.items():
             if role not in self.helpers:
@@ -158,7 +163,6 @@ class Prover(ProofLearner):
                     self.helpers[role] = _trained_helper(role, path).to(self.device)
                 if self.global_rank == 0:
                     log.info(f"The {role} is {path}")
-        self.helpers.requires_grad_(False)
 
 
 def _empty_helper(role: str, name: str) -> nn.Module:
@@ -171,7 +175,7 @@ def _trained_helper(role: str, path: Path) -> nn.Module:
     require(checkpoint[KEY].get("role") == role, f"{path} is not the checkpoint of a {role}. Check --model.{role}.")
     helper = _empty_helper(role, str(path))
     helper.load_state_dict({key.removeprefix("network."): value for key, value in checkpoint["state_dict"].items()})
-    return helper
+    return helper.requires_grad_(False)
 
 
 def _checkpoint_of(role: str, source: str, runs: Path) -> Path:

@@ -12,6 +12,7 @@ from nsai.proofs.chooser import Chooser
 from nsai.proofs.examples import Lesson
 from nsai.proofs.set_scorer import Question
 from nsai.proofs.trees import Sentences, Step
+from nsai.proofs.words import stems_of
 from nsai.proofs.writer import MOST_SENTENCES, Mark, Piece, Prompt, Writer, Written
 
 _LEAST_SHARE = 0.05  # of the likeliest premises' probability, below which no conclusion is written
@@ -79,7 +80,7 @@ class TextEntailer(Entailer):
 
 
 class PointingEntailer(Entailer):
-    """A `Chooser` picks the premises, and T5 reads only those and the hypothesis to write the conclusion.
+    """A `Chooser` picks the premises, and T5 writes the conclusion from those, the hypothesis and some key words.
 
     So each premise exists, the beams differ in their premises, and the inputs are short. P is the premises'
     probability times the conclusion's.
@@ -108,7 +109,7 @@ class PointingEntailer(Entailer):
         if choices := [choice for choice, _ in lessons if len(choice.question.pool) > 2]:
             losses["choosing"] = self.chooser.loss(choices)
         if unfinished := [(question, step) for (question, _), step in lessons if not _is_all(step.premises, question)]:
-            prompts = [_prompt(question.goal, _in_pool_order(step.premises, question)) for question, step in unfinished]
+            prompts = [_writing_prompt(step.premises, question) for question, step in unfinished]
             losses["writing"] = self.writer.loss(prompts, [_ending(step, question) for question, step in unfinished])
         return losses
 
@@ -122,7 +123,7 @@ class PointingEntailer(Entailer):
             if chance >= _LEAST_SHARE * chosen.sets[0][1]
         ]
         prompts = {
-            (number, premises): _prompt(questions[number].goal, premises)
+            (number, premises): _writing_prompt(premises, questions[number])
             for number, premises, _ in picks
             if not _is_all(premises, questions[number])
         }
@@ -141,6 +142,14 @@ def _prompt(goal: str, sentences: Sequence[str]) -> Prompt:
         f"The Entailer reads up to {MOST_SENTENCES} sentences, and {goal!r} has {len(sentences)}. Use a retriever.",
     )
     return (Mark.GOAL, goal, *(piece for number, text in enumerate(sentences) for piece in (number, text)))
+
+
+def _writing_prompt(premises: Sentences, question: Question) -> Prompt:
+    """It ends with the premises' words that the goal or another sentence has too, which a conclusion mostly keeps."""
+    premises = _in_pool_order(premises, question)
+    wanted = {stem for text in (question.goal, *question.pool) if text not in premises for stem in stems_of(text)}
+    words = dict.fromkeys(word for text in premises for word in text.split() if wanted.intersection(stems_of(word)))
+    return (*_prompt(question.goal, premises), Mark.KEEP, " ".join(words))
 
 
 def _ending(step: Step, question: Question) -> Prompt:

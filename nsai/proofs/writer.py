@@ -27,10 +27,11 @@ class Mark(enum.Enum):
     GOAL = 99
     SO = 98  # a conclusion follows
     DONE = 97  # the conclusion is the goal
+    KEEP = 96  # words for the conclusion follow
     CUT = -1  # ends an answer that ran out of tokens
 
 
-MOST_SENTENCES = Mark.DONE.value
+MOST_SENTENCES = Mark.KEEP.value
 Piece = str | int | Mark
 """A text, a sentence's number, or a mark."""
 Prompt = tuple[Piece, ...]

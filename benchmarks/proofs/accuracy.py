@@ -1,0 +1,83 @@
+"""Train and score the small proof models, through the command line.
+
+    python -m benchmarks.proofs.accuracy 'task*' --runs runs/proofs
+    python -m benchmarks.proofs.accuracy 'ablation/*' --runs runs/proofs --splits test
+
+A model that is already in the folder of runs is not trained again. The three small configs train the same
+Entailer, so task 1's serves them all.
+"""
+
+import argparse
+import shutil
+import time
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.harness import RESULTS, record, run_nsai, scored
+
+
+class Row(NamedTuple):
+    task: int
+    flags: tuple[str, ...] = ()
+    entailer: str = "default"
+    helpers: str = "default"
+
+
+TENTH = "--data.train_fraction=0.1"
+SOURCE_SEARCH = "--model.search.blend=sum", "--model.search.trees=1"
+TRAININGS = {
+    "default": (),
+    "t5": ("--model.entailer.name=google-t5/t5-small",),
+    "tenth": (TENTH, "--trainer.max_epochs=6"),
+    "text": ("--model.entailer=TextEntailer", "--data.examples.subgoals=false", "--trainer.max_epochs=4"),
+    "no_negatives": ("--data.examples.negatives=0",),
+}
+RETRIEVERS = {2: "retriever_small", 3: "corpus_retriever_small"}
+ROWS = {
+    **{f"task{task}": Row(task) for task in (1, 2, 3)},
+    "task3/official_sentences": Row(2, ("--data.task=3",)),
+    **{f"ablation/without_{score}": Row(2, (f"--model.search.{score}=0",)) for score in "pvr"},
+    "ablation/t5": Row(2, entailer="t5"),
+    "ablation/tenth": Row(2, entailer="tenth", helpers="tenth"),
+    "source/search": Row(1, SOURCE_SEARCH),
+    "source/entailer": Row(1, ("--model.entailer=TextEntailer", *SOURCE_SEARCH), entailer="text"),
+}
+
+
+def trained(runs: Path, training: str, config: str, *flags: str) -> Path:
+    best = runs / training / f"{config}-1/checkpoints/best.ckpt"
+    if not best.exists():
+        root = f"--trainer.default_root_dir={runs / training}"
+        run_nsai("fit", f"--config=proofs/{config}", *TRAININGS[training], *flags, root)
+    return best
+
+
+def flags_of(row: Row, runs: Path) -> list[str]:
+    configs = {"verifier": "verifier_small", "navigator": "navigator_small"}
+    helpers = [f"--model.{role}={trained(runs, row.helpers, config)}" for role, config in configs.items()]
+    prover = trained(runs, row.entailer, "task1_small", *helpers)
+    if row.task > 1:
+        helpers.append(f"--model.retriever={trained(runs, row.helpers, RETRIEVERS[row.task])}")
+    return [f"--ckpt_path={prover}", f"--config=proofs/task{row.task}_small", *helpers, *row.flags]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("patterns", nargs="+", help="among:\n" + "\n".join(ROWS))
+    parser.add_argument("--runs", type=Path, required=True)
+    parser.add_argument("--splits", nargs="+", choices=["dev", "test"], default=["dev", "test"])
+    options = parser.parse_args()
+    for name, row in ROWS.items():
+        for split in options.splits if any(fnmatch(name, pattern) for pattern in options.patterns) else ():
+            flags, start = flags_of(row, options.runs), time.perf_counter()
+            scores = scored("test" if split == "test" else "validate", *flags)
+            seconds = round(time.perf_counter() - start)
+            record("proofs_accuracy", f"{name}/{split}", scores | {"judge": "proxy", "seconds": seconds})
+            if split == "test" and row == Row(row.task):
+                predictions = options.runs / "default/task1_small-1/test_predictions.jsonl"
+                shutil.copyfile(predictions, RESULTS.parent / f"predictions/{name}_small.jsonl")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""Proof search in batches, beside a loop that runs `generate` and the scorers for one problem at a time.
+
+    python -m benchmarks.proofs.speed runs/task1_small-1/checkpoints/best.ckpt [--problems 64]
+
+Both have the same weights, beams and precision, and start each round with empty caches. The loop still batches
+one problem's beams and candidates.
+"""
+
+import argparse
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness import in_turns, record, timed
+from nsai.cli.console import set_up_console
+from nsai.cli.precision import fastest_precision
+from nsai.lit_models import Prover
+from nsai.proofs import Problem
+from nsai.proofs.entailmentbank import Bank
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, bf16: bool, _round: int) -> float:
+    prover = Prover.load_from_checkpoint(checkpoint, DEVICE)
+    batches = [problems[start : start + together] for start in range(0, len(problems), together)]
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
+        prover.prove(Bank().problems(1, "train")[:2])  # a warm-up, which also casts the weights once for both
+        return timed(lambda: [prover.prove(batch) for batch in batches])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("checkpoint", type=Path, help="of a task 1 prover")
+    parser.add_argument("--problems", type=int, default=64, help="the first of the dev split")
+    options = parser.parse_args()
+    set_up_console()
+    problems, bf16 = Bank().problems(1, "dev")[: options.problems], fastest_precision("auto") == "bf16-mixed"
+    sizes = {"one_at_a_time": 1, "nsai": 64}
+    times = in_turns(
+        {k: functools.partial(seconds, options.checkpoint, problems, n, bf16) for k, n in sizes.items()}, 3
+    )
+    ratio = round(times["one_at_a_time"]["median"] / times["nsai"]["median"], 2)
+    record(
+        "proofs_speed", f"task1/{DEVICE}", {"seconds": times, "ratio": ratio, "problems": len(problems), "bf16": bf16}
+    )
+
+
+if __name__ == "__main__":
+    main()
