@@ -22,24 +22,25 @@ class Row(NamedTuple):
     flags: tuple[str, ...] = ()
     entailer: str = "default"
     helpers: str = "default"
+    navigator: str | None = None
 
 
-TENTH = "--data.train_fraction=0.1"
 SOURCE_SEARCH = "--model.search.blend=sum", "--model.search.trees=1"
 TRAININGS = {
     "default": (),
     "t5": ("--model.entailer.name=google-t5/t5-small",),
-    "tenth": (TENTH, "--trainer.max_epochs=6"),
-    "text": ("--model.entailer=TextEntailer", "--data.examples.subgoals=false", "--trainer.max_epochs=4"),
+    "tenth": ("--data.train_fraction=0.1", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=2"),
+    "text": ("--model.entailer=TextEntailer", "--data.examples.subgoals=false"),
     "no_negatives": ("--data.examples.negatives=0",),
 }
 RETRIEVERS = {2: "retriever_small", 3: "corpus_retriever_small"}
 ROWS = {
     **{f"task{task}": Row(task) for task in (1, 2, 3)},
     "task3/official_sentences": Row(2, ("--data.task=3",)),
-    **{f"ablation/without_{score}": Row(2, (f"--model.search.{score}=0",)) for score in "pvr"},
-    "ablation/t5": Row(2, entailer="t5"),
+    **{f"ablation/without_{score}": Row(1, (f"--model.search.{score}=0",)) for score in "pvr"},
+    "ablation/t5": Row(1, entailer="t5"),
     "ablation/tenth": Row(2, entailer="tenth", helpers="tenth"),
+    "ablation/navigator_without_negatives": Row(1, navigator="no_negatives"),
     "source/search": Row(1, SOURCE_SEARCH),
     "source/entailer": Row(1, ("--model.entailer=TextEntailer", *SOURCE_SEARCH), entailer="text"),
 }
@@ -54,8 +55,10 @@ def trained(runs: Path, training: str, config: str, *flags: str) -> Path:
 
 
 def flags_of(row: Row, runs: Path) -> list[str]:
-    configs = {"verifier": "verifier_small", "navigator": "navigator_small"}
-    helpers = [f"--model.{role}={trained(runs, row.helpers, config)}" for role, config in configs.items()]
+    helpers = [
+        f"--model.verifier={trained(runs, row.helpers, 'verifier_small')}",
+        f"--model.navigator={trained(runs, row.navigator or row.helpers, 'navigator_small')}",
+    ]
     prover = trained(runs, row.entailer, "task1_small", *helpers)
     if row.task > 1:
         helpers.append(f"--model.retriever={trained(runs, row.helpers, RETRIEVERS[row.task])}")

@@ -8,10 +8,12 @@ one problem's beams and candidates.
 
 import argparse
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmarks.harness import in_turns, record, timed
 from nsai.cli.console import set_up_console
@@ -23,8 +25,19 @@ from nsai.proofs.entailmentbank import Bank
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def generate(model: Any, inputs: Mapping[str, Tensor], beams: int, longest: int) -> list[list[tuple[list[int], float]]]:
+    scores = {"return_dict_in_generate": True, "output_scores": True}
+    output = model.generate(
+        **inputs, **scores, num_beams=beams, num_return_sequences=beams, max_new_tokens=longest, early_stopping=True
+    )
+    answers = list(zip(output.sequences[:, 1:].tolist(), output.sequences_scores.exp().tolist(), strict=True))
+    return [answers[start : start + beams] for start in range(0, len(answers), beams)]
+
+
 def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, bf16: bool, _round: int) -> float:
     prover = Prover.load_from_checkpoint(checkpoint, DEVICE)
+    if together == 1:
+        prover.entailer.writer.decode = generate
     batches = [problems[start : start + together] for start in range(0, len(problems), together)]
     with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
         prover.prove(Bank().problems(1, "train")[:2])  # a warm-up, which also casts the weights once for both

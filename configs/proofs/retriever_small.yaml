@@ -9,5 +9,5 @@ data:
     examples: nsai.proofs.examples.RetrieverExamples
     batch_size: 16
 trainer:
-  max_epochs: 4
+  max_epochs: 3
   gradient_clip_val: 1.0

@@ -86,7 +86,7 @@ class Prover(ProofLearner):
     def prove(self, problems: Sequence[Problem]) -> list[Proof]:
         """A proof for each."""
         self._fetch_helpers()
-        with evaluating(self):
+        with torch.inference_mode(False), evaluating(self):  # in inference mode, autocast casts weights at each use
             return ProofSearch(self.entailer, settings=self.search, **self.helpers)(problems)
 
     def setup(self, stage: str) -> None:

@@ -19,8 +19,8 @@ GOAL, MEMBER, REST = range(3)
 MOST_SETS = 2**14  # in one call, so that a set's number and a term fit in 63 bits
 _MATCHES = 3 * 3 * 4 * 2  # the word's own place × in the goal × in the set × in the rest
 _SIZES = 32
-_WORD_FEATURES, _MATCH_FEATURES, _WIDTH = 32, 96, 128
-_DROPOUT = 0.2
+_FEATURES, _WIDTH = 96, 128
+_DROPOUT = 0.3
 
 
 class Question(NamedTuple):
@@ -84,12 +84,12 @@ class SetScorer(nn.Module):
     def __init__(self, features: int, sees_rest: bool) -> None:
         super().__init__()
         self.sees_rest = sees_rest
-        self.word = nn.Linear(features, _WORD_FEATURES)
-        self.widen = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(_WORD_FEATURES, _MATCH_FEATURES))
-        self.match = nn.Embedding(_MATCHES, _MATCH_FEATURES)
+        self.word = nn.Linear(features, _FEATURES)
+        self.mix = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(_FEATURES, _FEATURES))
+        self.match = nn.Embedding(_MATCHES, _FEATURES)
         self.meaning = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(features, 3 * _WIDTH))
         self.role, self.size = nn.Embedding(3 * 2 * 2, _WIDTH), nn.Embedding(_SIZES, _WIDTH)
-        self.sentence_in = nn.Linear(2 * _MATCH_FEATURES + 3, _WIDTH)
+        self.sentence_in = nn.Linear(2 * _FEATURES + 3, _WIDTH)
         self.sentence = nn.Sequential(nn.GELU(), nn.Linear(_WIDTH, _WIDTH), nn.GELU())
         self.summary = nn.Linear(4 * _WIDTH, _WIDTH)
         self.score, self.vote = nn.Linear(_WIDTH, 2), nn.Linear(_WIDTH, 2)
@@ -138,7 +138,7 @@ class SetScorer(nn.Module):
         word = torch.arange(len(row), device=row.device) + (lengths.cumsum(0)[rows.text] - length - starts)[row]
         match = _matches(rows.set[row], rows.place[row], terms[word], fresh[word])
         distinct, kind = (word * _MATCHES + match).unique(return_inverse=True)  # few, since sets share sentences
-        described = F.embedding(distinct // _MATCHES, self.widen(self.word(vectors.float())))
+        described = F.embedding(distinct // _MATCHES, self.mix(self.word(vectors.float())))
         kinds = F.gelu(described + self.match(distinct % _MATCHES))
         bag = F.embedding_bag(kind, kinds, starts, mode="sum")
         return Words(rows.set[row], terms[word, 0], kind, kinds), bag, length.clamp_min(1)

@@ -34,7 +34,7 @@ class Search:
     blend: Literal["sum", "product"] = "product"
     last_r: Literal["one", "premises"] = "one"
     beams: int = 3
-    wordings: int = 1
+    wordings: int = 3
     trees: int = 3
     plans: int = 3
     shown: int = 25

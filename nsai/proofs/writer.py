@@ -15,11 +15,12 @@ from torch import Tensor, nn
 
 from nsai.errors import require
 from nsai.networks.pretrained_text import PretrainedText, by_length
+from nsai.proofs.decoding import beam_search
 
 _SENTINELS = 100
 _IGNORED = -100
 _TRAINING_TOKENS = 1024  # in one pass; more would be mostly padding
-_CPU_TOKENS, _GPU_TOKENS = 2**13, 2**14  # in one `generate`, over all beams
+_SEARCHED_TOKENS = 2**14  # in one search, over all beams
 _LONGEST_ANSWER = 96
 
 
@@ -43,11 +44,16 @@ class Writer(PretrainedText):
     """T5's positions are relative, so a prompt of any length is read whole."""
 
     auto_class = "AutoModelForSeq2SeqLM"
+    decode = staticmethod(beam_search)
 
     def __init__(self, name: str, dropout: float) -> None:
         super().__init__(name, frozen=False)
         require(0 <= dropout < 1, f"dropout must be from 0 to below 1, not {dropout}.")
         self.auto_options = {"dropout_rate": dropout}
+
+    def _adopt(self, model: Any) -> None:
+        super()._adopt(model)
+        model.get_decoder().set_attn_implementation("eager")  # for one token at a time, the fused kernel is slower
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
         """Built from a config, T5 shares its output layer with its embeddings. flan-T5 has two of its own."""
@@ -72,28 +78,10 @@ class Writer(PretrainedText):
         """Add the answers to the prompts that ``written`` lacks. Each is encoded once, for all of its beams."""
         new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in written]
         sources = self.token_ids(new)
-        tokens = _CPU_TOKENS if self.loaded().device.type == "cpu" else _GPU_TOKENS
-        for group in by_length(list(map(len, sources)), tokens // beams):
-            answers = iter(self._generate([sources[n] for n in group], beams))
-            written.update((new[n], list(itertools.islice(answers, beams))) for n in group)
-
-    def _generate(self, sources: Sequence[Sequence[int]], beams: int) -> list[tuple[Prompt, float]]:
-        model = self.loaded()
-        output = model.generate(
-            **self.inputs(sources),
-            **({"num_beams": beams, "num_return_sequences": beams, "early_stopping": True} if beams > 1 else {}),
-            max_new_tokens=_LONGEST_ANSWER,
-            return_dict_in_generate=True,
-            output_scores=True,
-        )
-        tokens = output.sequences[:, 1:]
-        if beams > 1:
-            means = output.sequences_scores
-        else:
-            each = [-F.cross_entropy(*step, reduction="none") for step in zip(output.scores, tokens.T, strict=True)]
-            counted = (tokens == self._end).cumsum(dim=1) - (tokens == self._end).long() == 0
-            means = (torch.stack(each, dim=1) * counted).sum(dim=1) / counted.sum(dim=1)
-        return list(zip(map(self._pieces, tokens.tolist()), means.exp().tolist(), strict=True))
+        for group in by_length(list(map(len, sources)), _SEARCHED_TOKENS // beams):
+            found = self.decode(self.model, self.inputs([sources[n] for n in group]), beams, _LONGEST_ANSWER)
+            for n, answers in zip(group, found, strict=True):
+                written[new[n]] = [(self._pieces(answer), p) for answer, p in answers]
 
     def token_ids(self, sequences: Sequence[Prompt]) -> list[list[int]]:
         texts = list({piece for pieces in sequences for piece in pieces if isinstance(piece, str)})

@@ -9,6 +9,7 @@ from nsai.errors import UserError
 from nsai.networks import PairScorer
 from nsai.proofs import Facts, Search
 from nsai.proofs.chooser import Chooser
+from nsai.proofs.decoding import beam_search
 from nsai.proofs.entailer import Malformed, PointingEntailer, TextEntailer
 from nsai.proofs.examples import EntailerExamples, RetrieverExamples
 from nsai.proofs.judges import NamedJudge
@@ -88,6 +89,17 @@ def test_p_is_the_geometric_mean_of_the_tokens_probabilities(tiny, beams):
         loss = writer.model(torch.tensor([source]), labels=torch.tensor([target])).loss
         assert len(written[prompt]) == beams
         assert written[prompt][0] == (answer, pytest.approx((-loss).exp().item(), abs=1e-4))
+
+
+def test_one_beam_gives_what_generate_gives(real_data):
+    writer = Writer("google/flan-t5-small", 0)
+    questions = ["Translate to German: The house is red.", "Is ice cold?", "Name the planets of the solar system."]
+    inputs = writer.inputs(writer.token_ids([(question,) for question in questions]))
+    expected = [
+        [token for token in row[1:] if token] for row in writer.model.generate(**inputs, max_new_tokens=12).tolist()
+    ]
+    assert [answer for [(answer, _)] in beam_search(writer.model, inputs, 1, 12)] == expected
+    assert len(set(map(len, expected))) > 1
 
 
 def test_what_the_text_entailer_writes_is_checked(tiny):
