@@ -25,12 +25,13 @@ class Row(NamedTuple):
     navigator: str | None = None
 
 
-SOURCE_SEARCH = "--model.search.blend=sum", "--model.search.trees=1"
+SOURCE_SEARCH = tuple(f"--model.search.{flag}" for flag in ("p=0.4", "v=0.3", "r=0.3", "blend=sum", "trees=1"))
+LAST_EPOCH_ONLY = "--trainer.check_val_every_n_epoch=2"
 TRAININGS = {
     "default": (),
     "t5": ("--model.entailer.name=google-t5/t5-small",),
-    "tenth": ("--data.train_fraction=0.1", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=2"),
-    "text": ("--model.entailer=TextEntailer", "--data.examples.subgoals=false"),
+    "tenth": ("--data.train_fraction=0.1", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=4"),
+    "text": ("--model.entailer=TextEntailer", "--data.examples.subgoals=false", LAST_EPOCH_ONLY),
     "no_negatives": ("--data.examples.negatives=0",),
 }
 RETRIEVERS = {2: "retriever_small", 3: "corpus_retriever_small"}
@@ -42,7 +43,7 @@ ROWS = {
     "ablation/tenth": Row(2, entailer="tenth", helpers="tenth"),
     "ablation/navigator_without_negatives": Row(1, navigator="no_negatives"),
     "source/search": Row(1, SOURCE_SEARCH),
-    "source/entailer": Row(1, ("--model.entailer=TextEntailer", *SOURCE_SEARCH), entailer="text"),
+    "source/entailer": Row(1, ("--model.entailer=TextEntailer",), entailer="text"),
 }
 
 

@@ -15,7 +15,7 @@ model:
     verifier: custom_verifier # the name of a run, a checkpoint, or null to go without
     navigator: custom_navigator
     retriever: custom_retriever # picks the sentences that a proof needs
-    search: {use_all: true} # with no retriever, a proof uses every sentence
+    search: {p: 0.7, v: 0.15, r: 0.15, use_all: true} # with no retriever, a proof uses every sentence
 data:
   class_path: nsai.datamodules.ProofFiles
   init_args:

@@ -8,7 +8,7 @@ model:
     entailer: nsai.proofs.entailer.PointingEntailer
     verifier: verifier_small
     navigator: navigator_small
-    search: {use_all: true}
+    search: {p: 0.7, v: 0.15, r: 0.15, use_all: true}
 data:
   class_path: nsai.datamodules.EntailmentBank
   init_args: {task: 1}

@@ -10,6 +10,7 @@ model:
     verifier: verifier_small
     navigator: navigator_small
     retriever: corpus_retriever_small
+    search: {p: 0.7, v: 0.15, r: 0.15, plans: 1}
 data:
   class_path: nsai.datamodules.EntailmentBank
   init_args: {task: 3, corpus: true}

@@ -1,6 +1,7 @@
 """The user's own problems and facts."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,12 +63,12 @@ def read_facts(path: Path, encoding: str | None = None) -> Facts:
 
 
 def read_problems(
-    path: Path, facts: Facts | None = None, encoding: str | None = None, proved: bool = False
+    path: Path, facts: Callable[[], Facts | None] = lambda: None, encoding: str | None = None, proved: bool = False
 ) -> Iterator[Problem]:
     """From JSON Lines, or from a ``.txt`` file of a hypothesis a line.
 
     Args:
-        facts: For the problems that have no sentences of their own.
+        facts: Gives those of the problems that have no sentences of their own. It is called at most once.
         proved: Whether each must have its steps. Otherwise they are not read.
     """
     require(not path.is_dir(), f"{path} is a folder. Name a .jsonl file.")
@@ -75,10 +76,10 @@ def read_problems(
         records: Any = ((number, {HYPOTHESIS: text}) for number, text in _sentences_of(path, encoding))
     else:
         records = read_json_lines(path, encoding)
-    number = 0
+    number, shared = 0, functools.cache(facts)
     for number, record in records:
         try:
-            yield _problem(_ProblemEntry.model_validate(record), number, facts, proved)
+            yield _problem(_ProblemEntry.model_validate(record), number, shared, proved)
         except ValidationError as invalid:
             error = invalid.errors()[0]
             place = " ".join(str(part + 1) if isinstance(part, int) else part for part in error["loc"])
@@ -109,11 +110,10 @@ def _sentence(text: str, name: str) -> str:
     return text
 
 
-def _problem(entry: _ProblemEntry, number: int, facts: Facts | None, proved: bool) -> Problem:
+def _problem(entry: _ProblemEntry, number: int, shared: Callable[[], Facts | None], proved: bool) -> Problem:
     hypothesis = _sentence(entry.hypothesis, "the hypothesis")
-    if entry.sentences:
-        facts = Facts({name: _sentence(text, f"the sentence {name!r}") for name, text in entry.sentences.items()})
-    if facts is None:
+    own = {name: _sentence(text, f"the sentence {name!r}") for name, text in (entry.sentences or {}).items()}
+    if (facts := Facts(own) if own else shared()) is None:
         raise UserError("there are no `sentences` to prove it from. Add them, or name a file with --data.facts.")
     name = number if entry.id is None else entry.id
     if not proved:

@@ -36,7 +36,7 @@ class Search:
     beams: int = 3
     wordings: int = 3
     trees: int = 3
-    plans: int = 3
+    plans: int = 1
     shown: int = 25
     use_all: bool = False
     keep_used: bool = False

@@ -17,9 +17,9 @@ CLEAN = {
 STEPS = (Step(tuple(SENTENCES[:2]), "whales have lungs"), Step(("whales have lungs", SENTENCES[2]), "whales breathe"))
 
 
-def read(record, encoding="utf-8", facts=None):
+def read(record, encoding="utf-8"):
     Path("trees.jsonl").write_text(f"\r\n{json.dumps(record, ensure_ascii=False)}\r\n", encoding=encoding)
-    [problem] = read_problems(Path("trees.jsonl"), facts, proved=True)
+    [problem] = read_problems(Path("trees.jsonl"), proved=True)
     return problem
 
 
@@ -76,7 +76,7 @@ def test_facts_keep_their_line_numbers_and_serve_plain_hypotheses():
     Path("asked.TXT").write_text("one\n\ntwo")
     facts = read_facts(Path("facts.txt"))
     assert facts.by_id == {"line1": "le café est chaud", "line3": "the sun is a star"}
-    asked = [(one.id, one.hypothesis, one.facts) for one in read_problems(Path("asked.TXT"), facts)]
+    asked = [(one.id, one.hypothesis, one.facts) for one in read_problems(Path("asked.TXT"), lambda: facts)]
     assert asked == [(1, "one", facts), (3, "two", facts)]
 
 

@@ -60,7 +60,7 @@ class ProofData(Data):
         return self._in_order("test")
 
     def batches_from(self, path: Path) -> Iterator[Batch[Problem]]:
-        problems = read_problems(path, self.facts(), self.encoding)
+        problems = read_problems(path, self.facts, self.encoding)
         while batch := list(itertools.islice(problems, self.eval_batch_size)):
             yield Batch(batch)
 

@@ -53,4 +53,4 @@ class ProofFiles(ProofData):
     def _read(self, split: Split) -> list[Problem]:
         if (path := self.files[split]) is None:
             raise UserError(f"Name a file of trees with --data.{split}.")
-        return list(read_problems(Path(path), self.facts(), self.encoding, proved=True))
+        return list(read_problems(Path(path), self.facts, self.encoding, proved=True))
