@@ -141,6 +141,7 @@ def main() -> None:
     parser.add_argument("--episodes", type=int, default=30, help="training episodes a round")
     parser.add_argument("--scored", type=int, default=20, help="test episodes a round for learn2learn")
     parser.add_argument("--accuracy", nargs="+", help=f"only train these contenders for {LONG_RUN} episodes, and test")
+    parser.add_argument("--time", help="only time this contender's training beside learn2learn's")
     options = parser.parse_args()
     set_up_console()
     seed_everything(0, verbose=False)
@@ -161,6 +162,10 @@ def main() -> None:
             record("fewshot_speed", f"accuracy/{DEVICE}/{name}", row)
         return
     training = {name: lambda _, each=each: each.train(options.episodes) for name, each in everyone.items()}
+    if options.time:
+        pair = {name: training[name] for name in ("learn2learn", options.time)}
+        compare(f"training_episode/{options.time}", pair, episodes_a_round=options.episodes)
+        return
     compare("training_episode", training, episodes_a_round=options.episodes)
     accuracies = {name: accuracy(each, every=1 if DEVICE == "cuda" else 12) for name, each in everyone.items()}
     record("fewshot_speed", f"accuracy/{DEVICE}", accuracies | {"episodes": ROUNDS * (UNTIMED + options.episodes)})

@@ -1,6 +1,7 @@
 """The ``nsai`` command. Light commands are answered before torch is imported."""
 
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake ends it with a message and exit status 1."""
     sys.set_int_max_str_digits(0)  # results are exact at any length
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal or a pipe that is not in UTF-8
     try:
         _dispatch(*(sys.argv[1:] if arguments is None else arguments))
     except BrokenPipeError:  # the reader, such as `head`, has had enough

@@ -77,10 +77,16 @@ def _from_json(path: Path, problems: Sequence[Problem], bank: Bank) -> list[Pred
             record.get("id", problem.id) == problem.id,
             f"{place} is for {record.get('id')!r}, and that row is {problem.id!r}. Check --split and the order.",
         )
+        by_text = bool(problem.reference and problem.reference.by_text)
+        made_from = record.get("facts", problem.facts.checksum)
+        require(
+            made_from == problem.facts.checksum or (by_text and made_from == bank.corpus.checksum),
+            f"{place} was predicted from other sentences than this task's. Check --task.",
+        )
         sentences = dict(problem.facts.by_id)
         for name, fact in leaves.items():
             text = problem.facts.by_id.get(str(fact)) or bank.corpus.by_id.get(str(fact))
-            if text is None or (name != fact and not (problem.reference and problem.reference.by_text)):
+            if text is None or (name != fact and not by_text):
                 raise UserError(f"{place}: {fact!r} is not a sentence of this task. Check --task.")
             sentences[name] = text
         predictions.append(Prediction(record["proof"], sentences))
@@ -94,4 +100,6 @@ def _tree(options: argparse.Namespace) -> None:
         try:
             print(drawn_prediction(record), end="\n\n")
         except (LookupError, TypeError, ValueError):
-            raise UserError(f"{options.predictions}, line {number}: not a proof from `nsai predict`.") from None
+            raise UserError(
+                f"{options.predictions}, line {number}: this draws only what `nsai predict` writes."
+            ) from None

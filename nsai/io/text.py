@@ -1,6 +1,7 @@
 """Text files, in whatever encoding they were saved."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -44,13 +45,19 @@ def json_line(record: Any) -> bytes:
     return _ENCODER.encode(record).encode(errors="backslashreplace") + b"\n"
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} stands twice")
+    return record
+
+
 def read_json_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each line's number and object. Blank lines are passed over."""
     for number, line in enumerate(read_lines(path, encoding), start=1):
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
+            record = json.loads(line, object_pairs_hook=_without_repeats)
         except (ValueError, RecursionError) as error:
             cause = f"{error.msg} at column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
             raise UserError(f"{path}, line {number}: not JSON ({cause}). Write one object a line.") from None

@@ -54,7 +54,10 @@ class Prover(ProofLearner):
     """
 
     monitor = "val/overall_all_correct"
-    headlines = {"val/overall_all_correct": "of the trees by the proxy judge", "val/one_step_floor": "for one step"}
+    headlines = {
+        "val/overall_all_correct": "of the trees by the proxy judge",
+        "val/one_step_floor": "for the one-step baseline",
+    }
     takes = EntailerExamples
     means: ProofScores
 
@@ -188,8 +191,9 @@ def _checkpoint_of(role: str, source: str, runs: Path) -> Path:
     }
     if not numbered:
         raise UserError(
-            f"The {role} is not trained yet: {runs} holds no run named {source}. Train it on the same data with\n"
+            f"The {role} is not trained yet: {runs} holds no run named {source}. Train it with\n"
             f"  nsai fit --config proofs/{source}\n"
-            f"or give --model.{role} a checkpoint, or null to go without."
+            f"and the --data files and --trainer.default_root_dir of this command. "
+            f"Or give --model.{role} a checkpoint, or null to go without."
         )
     return numbered[max(numbered)]

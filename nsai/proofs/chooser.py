@@ -17,6 +17,7 @@ from nsai.proofs.words import WordEncoder
 
 _LARGE_POOL = 64  # in a larger one, only a shortlist is tried as a set's next member
 _SHORTLIST = 24
+_STRANGERS = 8
 _WIDTH = 4
 _LOOK_AHEAD = 2  # sizes tried past the best so far
 _RANKING_SIZES = 6  # the least that are tried in a large pool, for its ranking's sake
@@ -84,10 +85,11 @@ class Chooser(nn.Module):
         self._index(questions)
         explored: list[list[Level]] = [[] for _ in questions]
         beams = {n: [start] for n, start in enumerate(starts) if len(start) < len(questions[n].pool)}
+        extras = [[*itertools.chain(*own), *self._strangers(answers, n)] for n, own in enumerate(answers)]
         with evaluating(self):
             while beams:
                 shortlists = iter(self._shortlists([(questions[n], members) for n in beams for members in beams[n]]))
-                grown = {n: _grown(beam, shortlists, answers[n]) for n, beam in beams.items()}
+                grown = {n: _grown(beam, shortlists, extras[n]) for n, beam in beams.items()}
                 scores = self._scores([(questions[n], members) for n in grown for members in grown[n]])
                 for n, sets in grown.items():
                     part, whole = zip(*itertools.islice(scores, len(sets)), strict=True)
@@ -96,6 +98,11 @@ class Chooser(nn.Module):
                     if len(sets[0]) >= self._last_size(questions[n], len(starts[n]), explored[n], answers[n]):
                         del beams[n]
         return explored
+
+    def _strangers(self, answers: Sequence[Sequence[Sentences]], number: int) -> list[str]:
+        """Other questions' leaves. Without them, the only remote sentences that training met would be right ones."""
+        others = [] if self.sees_rest else [*answers[number + 1 :], *answers[:number]]
+        return list(itertools.islice((text for own in others for answer in own for text in answer), _STRANGERS))
 
     def _last_size(self, question: Question, given: int, levels: list[Level], answers: Sequence[Sentences]) -> int:
         if answers:
@@ -144,8 +151,8 @@ class Chooser(nn.Module):
         return shortlists
 
 
-def _grown(beam: list[Sentences], shortlists: Iterator[Sequence[str]], answers: Sequence[Sentences]) -> list[Sentences]:
-    pairs = ((members, text) for members in beam for text in itertools.chain(next(shortlists), *answers))
+def _grown(beam: list[Sentences], shortlists: Iterator[Sequence[str]], extras: Sequence[str]) -> list[Sentences]:
+    pairs = ((members, text) for members in beam for text in itertools.chain(next(shortlists), extras))
     return list(dict.fromkeys(tuple(sorted((*members, text))) for members, text in pairs if text not in members))
 
 

@@ -1,6 +1,7 @@
 """The user's own problems and facts."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from nsai.proofs.trees import Facts, Problem, Step, needed_steps
 LONGEST_SENTENCE = 1000  # characters
 MOST_FACTS = 1_000_000
 MOST_STEPS = 100
+_LIST_MARKER = re.compile(r"^\s*([-*•]|\d+[.)])\s+")
+_CAUSES = {"missing": "is missing", "list_type": 'must be a list, as in ["a", "b"]', "string_type": "must be a text"}
 
 
 class _Entry(BaseModel):
@@ -72,18 +75,25 @@ def read_problems(
         proved: Whether each must have its steps. Otherwise they are not read.
     """
     require(not path.is_dir(), f"{path} is a folder. Name a .jsonl file.")
+    require(
+        path.suffix.casefold() not in {".csv", ".tsv", ".xlsx"},
+        f"{path} is a table. Write a problem a line in a .jsonl file, or a hypothesis a line in a .txt file.",
+    )
     if path.suffix.casefold() == ".txt":
         records: Any = ((number, {HYPOTHESIS: text}) for number, text in _sentences_of(path, encoding))
     else:
         records = read_json_lines(path, encoding)
     number, shared = 0, functools.cache(facts)
     for number, record in records:
+        if isinstance(record.get("prediction"), dict):  # a tree from `predict`, perhaps corrected
+            record = {"id": record.get("id"), **record["prediction"]}
         try:
             yield _problem(_ProblemEntry.model_validate(record), number, shared, proved)
         except ValidationError as invalid:
             error = invalid.errors()[0]
             place = " ".join(str(part + 1) if isinstance(part, int) else part for part in error["loc"])
-            raise UserError(f"{path}, line {number}: `{place}`: {error['msg']}.") from None
+            cause = _CAUSES.get(error["type"], f"is not right: {error['msg']}")
+            raise UserError(f"{path}, line {number}: `{place}` {cause}.") from None
         except UserError as error:
             raise UserError(f"{path}, line {number}: {error}") from None
     require(number > 0, f"{path} holds no hypotheses.")
@@ -94,10 +104,10 @@ def _sentences_of(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]
         require(number <= MOST_FACTS, f"{path} has more than {MOST_FACTS:,} lines, which is the limit.")
         require(
             not line.lstrip().startswith(('{"', '["')),
-            f"{path}, line {number}: expected a sentence, and this is JSON. Problems in JSON go in a .jsonl file.",
+            f"{path}, line {number}: this is JSON, where a plain sentence a line is expected.",
         )
-        if line.strip():
-            yield number, _sentence(line, f"{path}, line {number}: the sentence")
+        if any(map(str.isalnum, line)) and not line.lstrip().startswith("# "):
+            yield number, _sentence(_LIST_MARKER.sub("", line), f"{path}, line {number}: the sentence")
 
 
 def _sentence(text: str, name: str) -> str:
@@ -152,8 +162,8 @@ def _steps(entries: list[_StepEntry], hypothesis: str, facts: Facts) -> tuple[St
 def _premise(name: str, step: int, derived: Mapping[str, str], facts: Facts) -> str:
     text = derived.get(name) or facts.by_id.get(name) or " ".join(name.split())
     if text not in facts.id_of and text not in derived.values():
-        hint = suggestion(name, [*derived, *facts.by_id, *facts.texts][:2000]) or (
-            f" Name one by its text, or by an id such as {next(iter(facts.by_id))!r}."
+        hint = suggestion(name, [*derived.values(), *facts.texts[:2000]]) or (
+            f" Name one by its text, or by its id: the first is {next(iter(facts.by_id))!r}."
         )
         raise UserError(f"step {step}'s premise {name!r} is neither a sentence nor an earlier conclusion.{hint}")
     return text

@@ -34,7 +34,8 @@ def scoring_record(proof: Proof) -> dict[str, Any]:
     """The proof in the official notation, with the id of the fact behind each leaf, and none of the facts' text."""
     line, sentences = as_prediction(proof.steps, proof.problem.facts)
     leaves = {name: proof.problem.facts.id_of[text] for name, text in sentences.items()}
-    return {"id": proof.problem.id, "proof": line, "leaves": leaves, "cut_off": proof.cut_off, "weak": proof.weak}
+    marks = {"cut_off": proof.cut_off, "weak": proof.weak, "facts": proof.problem.facts.checksum}
+    return {"id": proof.problem.id, "proof": line, "leaves": leaves, **marks}
 
 
 def drawn_prediction(record: Mapping[str, Any]) -> str:

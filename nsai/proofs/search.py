@@ -106,7 +106,7 @@ class ProofSearch:
             for problem in problems:
                 require(
                     (count := len(problem.facts.texts)) <= MOST_SENTENCES,
-                    f"{problem.id!r} has {count} sentences, and a model with no retriever takes up to "
+                    f"Problem {problem.id!r} has {count} sentences, and a model with no retriever takes up to "
                     f"{MOST_SENTENCES}. Use one that has a retriever, such as proofs/task3_small.",
                 )
         elif problems:
@@ -153,8 +153,8 @@ class ProofSearch:
         unused = [text for text in _open(partial) if text not in premises] if partial.use_all else None
         if unused == []:  # nothing is left to go on with
             return Proposal(Step(premises, hypothesis), proposal.p)
-        if conclusion == hypothesis:
-            return Malformed("unused_leaves") if unused else proposal
+        if conclusion.casefold().rstrip(".") == hypothesis.casefold().rstrip("."):
+            return Malformed("unused_leaves") if unused else Proposal(Step(premises, hypothesis), proposal.p)
         known = {*partial.pool, *(text for step in partial.steps for text in step.premises)}
         return Malformed("copied_premise") if stems_of(conclusion) in map(stems_of, known) else proposal
 

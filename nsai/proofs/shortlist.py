@@ -35,8 +35,10 @@ class Index(NamedTuple):
     def marks(self, rows: Sequence[Sequence[str]]) -> Tensor:
         """``[rows, sentences]``: true for each row's texts."""
         marks = torch.zeros(len(rows), len(self.pool), dtype=torch.bool, device=self.vectors.device)
-        numbers = [number for number, texts in enumerate(rows) for _ in texts]
-        marks[numbers, [self.positions[text] for texts in rows for text in texts]] = True
+        held = [
+            (row, self.positions[text]) for row, texts in enumerate(rows) for text in texts if text in self.positions
+        ]
+        marks[[row for row, _ in held], [position for _, position in held]] = True
         return marks
 
 

@@ -1,9 +1,12 @@
 """Problems, steps and proofs. A node of a tree is its text."""
 
 import functools
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from nsai.errors import require
 
 Sentences = tuple[str, ...]
 
@@ -23,6 +26,7 @@ class Facts:
     """
 
     def __init__(self, by_id: Mapping[str, str]) -> None:
+        require(bool(by_id), "A proof needs at least one sentence to start from.")
         self.by_id = dict(by_id)
         self.id_of = {text: name for name, text in reversed(self.by_id.items())}
         self.texts: Sentences = tuple(dict.fromkeys(self.by_id.values()))
@@ -35,8 +39,14 @@ class Facts:
     def _places(self) -> dict[str, int]:
         return {text: place for place, text in reversed(list(enumerate(self.by_id.values(), start=1)))}
 
+    @functools.cached_property
+    def checksum(self) -> str:
+        """Tells a scorer whether predictions were made from these sentences."""
+        return f"{zlib.crc32(chr(10).join(self.by_id.values()).encode()):08x}"
+
     @classmethod
     def numbered(cls, texts: Iterable[str]) -> "Facts":
+        require(not isinstance(texts, str), "Give a list of sentences, not one text.")
         return cls({f"sent{number}": text for number, text in enumerate(texts, start=1)})
 
 
@@ -70,6 +80,10 @@ class Problem:
     facts: Facts
     steps: tuple[Step, ...] = ()
     reference: Reference | None = None
+
+    def __post_init__(self) -> None:
+        require(bool(self.hypothesis.strip()), f"The hypothesis of problem {self.id!r} is empty.")
+        require(isinstance(self.facts, Facts), "Give the sentences as `Facts.numbered([...])`.")
 
 
 class ScoredStep(NamedTuple):

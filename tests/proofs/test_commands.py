@@ -172,3 +172,13 @@ def test_a_file_for_another_split_is_refused(nsai, real_data):
     assert round(outcome.records[0]["overall_all_correct"], 4) == 0.9840
     assert "27.3%" in outcome.err
     assert "187 lines" in nsai(*command, "--split=test", status=1).err
+
+
+@pytest.mark.parametrize("task", [1, 2, 3])
+def test_the_committed_predictions_give_the_recorded_scores_and_fit_no_other_task(nsai, real_data, task):
+    benchmarks = Path(__file__).parents[2] / "benchmarks"
+    recorded = json.loads((benchmarks / "results/proofs_accuracy.json").read_text())[f"task{task}/test"]
+    command = "proofs", "score", benchmarks / f"predictions/task{task}_small.jsonl", "--split=test", "--judge=proxy"
+    [scores] = nsai(*command, f"--task={task}").records
+    assert scores == pytest.approx({name: recorded[name] for name in scores}, abs=1e-5)
+    assert "Check --task" in nsai(*command, f"--task={task % 3 + 1}", status=1).err

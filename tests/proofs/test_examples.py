@@ -5,7 +5,9 @@ from nsai.proofs import Facts, Problem, Step
 from nsai.proofs.examples import EntailerExamples, NavigatorExamples, RetrieverExamples, VerifierExamples
 
 # The source's figure 1, with a distractor.
-TREE = Problem(1, "H", Facts.numbered("abcdz"), (Step(("a", "b"), "i"), Step(("c", "d"), "j"), Step(("i", "j"), "H")))
+TREE = Problem(
+    1, "H", Facts.numbered(list("abcdz")), (Step(("a", "b"), "i"), Step(("c", "d"), "j"), Step(("i", "j"), "H"))
+)
 
 
 def many(examples):

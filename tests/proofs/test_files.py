@@ -31,6 +31,7 @@ def with_last(**step):
     "record",
     [
         CLEAN,
+        {"id": 1, "prediction": CLEAN, "confidence": 0.5},
         {f" {key.title()}": value for key, value in CLEAN.items()} | {"note": "mine"},
         with_last(premises=["whales  have lungs", " lungs breathe air"], conclusion="Whales breathe."),
         with_last(premises=["int1", "sent3", "sent3"], conclusion="hypothesis", id=None),
@@ -71,9 +72,15 @@ def test_a_mistake_is_named_with_its_line(record, message):
         read(record)
 
 
+def test_a_repeated_id_loses_no_sentence_unnoticed():
+    Path("twice.jsonl").write_text('{"hypothesis": "h", "sentences": {"a": "one", "a": "two"}}')
+    with pytest.raises(UserError, match="'a' stands twice"):
+        list(read_problems(Path("twice.jsonl")))
+
+
 def test_facts_keep_their_line_numbers_and_serve_plain_hypotheses():
-    Path("facts.txt").write_bytes("le café est chaud\r\n\r\n  the sun is a star \r\n".encode("utf-16"))
-    Path("asked.TXT").write_text("one\n\ntwo")
+    Path("facts.txt").write_bytes("- le café est chaud\r\n====\r\n  2) the sun is a star \r\n".encode("utf-16"))
+    Path("asked.TXT").write_text("one\n# mine\ntwo")
     facts = read_facts(Path("facts.txt"))
     assert facts.by_id == {"line1": "le café est chaud", "line3": "the sun is a star"}
     asked = [(one.id, one.hypothesis, one.facts) for one in read_problems(Path("asked.TXT"), lambda: facts)]

@@ -13,7 +13,7 @@ from nsai.proofs.entailer import Malformed, Proposal
 from nsai.proofs.search import ProofSearch
 from nsai.proofs.trees import leaves_of, needed_steps
 
-PROBLEM = Problem(1, "h", Facts.numbered("abc"))
+PROBLEM = Problem(1, "h", Facts.numbered(list("abc")))
 
 
 class Scripted:
@@ -83,6 +83,11 @@ def test_bad_steps_are_dropped_and_counted():
     assert conclusions(proof) == "xh"
 
 
+def test_the_hypothesis_in_other_case_ends_a_proof():
+    [proof] = ProofSearch(Scripted(("ab", "H.", 0.9)))([PROBLEM])
+    assert (conclusions(proof), proof.cut_off) == ("h", False)
+
+
 def test_a_search_that_finds_no_end_gives_a_marked_tree():
     [proof] = ProofSearch(Scripted(("ab", "x", 0.9)))([PROBLEM])
     assert [step[:2] for step in proof.steps] == [(("a", "b"), "x"), (("x",), "h")]
@@ -103,14 +108,14 @@ class Retriever:
 
 
 def test_a_less_likely_leaf_set_wins_with_a_better_proof():
-    entailer, problem = Scripted(("ab", "x", 0.3), ("abd", "h", 0.9)), Problem(1, "h", Facts.numbered("abcd"))
+    entailer, problem = Scripted(("ab", "x", 0.3), ("abd", "h", 0.9)), Problem(1, "h", Facts.numbered(list("abcd")))
     one, two = (ProofSearch(entailer, retriever=Retriever(), settings=Search(plans=n))([problem])[0] for n in (1, 2))
     assert leaves_of(one.steps) == ("a", "b")
     assert (leaves_of(two.steps), two.confidence) == (("a", "b", "d"), pytest.approx(0.36))
 
 
 def test_without_plans_facts_are_retrieved_before_each_step():
-    entailer, problem = Scripted(("ab", "x", 0.9), ("xd", "h", 0.9)), Problem(1, "h", Facts.numbered("abcd"))
+    entailer, problem = Scripted(("ab", "x", 0.9), ("xd", "h", 0.9)), Problem(1, "h", Facts.numbered(list("abcd")))
     [proof] = ProofSearch(entailer, retriever=Retriever(), settings=Search(plans=0, shown=2))([problem])
     assert entailer.pools == [[("a", "b")], [("d", "c", "x")]]
     assert conclusions(proof) == "xh"
@@ -136,7 +141,7 @@ class Erratic:
 
 @given(st.integers(0, 10**6), st.integers(1, 8), st.booleans(), st.booleans(), st.integers(1, 4))
 def test_whatever_is_proposed_the_result_is_a_tree(seed, count, use_all, keep_used, max_steps):
-    facts = Facts.numbered("abcdefgh"[:count])
+    facts = Facts.numbered(list("abcdefgh"[:count]))
     settings = Search(use_all=use_all, keep_used=keep_used, max_steps=max_steps)
     [proof] = ProofSearch(Erratic(seed), settings=settings)([Problem(1, "h", facts)])
     assert proof.steps[-1].conclusion == "h"
