@@ -17,6 +17,7 @@ from nsai.proofs.words import WordEncoder
 
 _LARGE_POOL = 64  # in a larger one, only a shortlist is tried as a set's next member
 _SHORTLIST = 24
+_ANCHORS = 10
 _STRANGERS = 8
 _WIDTH = 4
 _LOOK_AHEAD = 2  # sizes tried past the best so far
@@ -88,7 +89,8 @@ class Chooser(nn.Module):
         extras = [[*itertools.chain(*own), *self._strangers(answers, n)] for n, own in enumerate(answers)]
         with evaluating(self):
             while beams:
-                shortlists = iter(self._shortlists([(questions[n], members) for n in beams for members in beams[n]]))
+                subsets = [(questions[n], members) for n in beams for members in beams[n]]
+                shortlists = iter(self._shortlists(subsets, anchored=not any(answers) and not self.sees_rest))
                 grown = {n: _grown(beam, shortlists, extras[n]) for n, beam in beams.items()}
                 scores = self._scores([(questions[n], members) for n in grown for members in grown[n]])
                 for n, sets in grown.items():
@@ -124,6 +126,8 @@ class Chooser(nn.Module):
         self.loaded()
         pools = {id(question.pool): question.pool for question in questions if self._is_large(question)}
         self.encoder.forget_all_but(list(pools.values()))
+        # In one pass, rather than a question at a time.
+        self.encoder([text for one in questions for text in (one.goal, *(() if self._is_large(one) else one.pool))])
         device = self.scorer.word.weight.device
         held = {key: index for key, index in self._indexes.items() if index.vectors.device == device}
         with torch.inference_mode(False):
@@ -143,12 +147,23 @@ class Chooser(nn.Module):
             scores = self.shortlister(self.scorer(self.encoder, mine), index)
             yield positions, index, scores.masked_fill(index.marks([members for _, members in mine]), NEVER)
 
-    def _shortlists(self, subsets: Sequence[Subset]) -> list[Sequence[str]]:
+    def _shortlists(self, subsets: Sequence[Subset], anchored: bool) -> list[Sequence[str]]:
+        """If ``anchored``, a set starts near its goal, so that remote look-alikes cannot crowd the beam."""
         shortlists: list[Sequence[str]] = [question.pool for question, _ in subsets]
         for positions, index, scores in self._pool_scores(subsets):
             for position, best in zip(positions, scores.topk(_SHORTLIST).indices.tolist(), strict=True):
                 shortlists[position] = [index.pool[n] for n in best]
+        for position, (question, members) in enumerate(subsets):
+            if anchored and not members:
+                shortlists[position] = self._nearest(question)
         return shortlists
+
+    def _nearest(self, question: Question) -> list[str]:
+        goal, pool = self.encoder([question.goal])[0].vector, question.pool
+        index = self._indexes.get(id(pool))
+        vectors = index.vectors if index else torch.stack([reading.vector for reading in self.encoder(pool)])
+        likeness = (vectors * goal.to(vectors.device)).sum(dim=1)
+        return [pool[n] for n in likeness.topk(min(_ANCHORS, len(pool))).indices.tolist()]
 
 
 def _grown(beam: list[Sentences], shortlists: Iterator[Sequence[str]], extras: Sequence[str]) -> list[Sentences]:
