@@ -10,8 +10,10 @@ from nsai.cli import main
 from nsai.cli.configs import shipped
 from nsai.lit_models import Prover
 from nsai.proofs.entailmentbank import Bank
+from nsai.proofs.files import read_problems
 from nsai.proofs.official import SCORES
 from tests.proofs.samples import problems, write_trees
+from tests.test_docs import blocks, executed
 
 QUIET = "--trainer.enable_progress_bar=false"
 TWO = "--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.accelerator=cpu"
@@ -122,6 +124,14 @@ def test_a_resumed_run_ends_as_an_unbroken_one(nsai, tiny, project):
     whole, broken = (torch.load(f"copy/runs/custom-{n}/checkpoints/last.ckpt")["state_dict"] for n in (1, 3))
     tensors = [key for key, value in whole.items() if isinstance(value, torch.Tensor)]
     torch.testing.assert_close({key: broken[key] for key in tensors}, {key: whole[key] for key in tensors})
+
+
+def test_the_manuals_tree_and_python_example_work(project):
+    shutil.copytree(project / "runs/custom-1", "runs/custom-1")
+    Path("trees.jsonl").write_text(blocks("proofs.md", "json")[1])
+    [problem] = read_problems(Path("trees.jsonl"), proved=True)
+    assert len(problem.steps) == 2
+    assert executed(blocks("proofs.md", "python")[0])["proof"].steps[-1].conclusion == "a whale has lungs"
 
 
 def test_tensorboard_shows_trees_and_rejections(project):
