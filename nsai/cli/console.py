@@ -44,6 +44,7 @@ def set_up_console() -> None:
     for harmless in (
         ".*LeafSpec",
         "Total length of `list` across ranks is zero",  # no validation data
+        "`gradient_checkpointing_enable` is deprecated",  # older versions of transformers have no other name
         "TensorFloat32 tensor cores",
         ".*in eval mode at the start of training",  # a frozen encoder
         "LightningCLI's args parameter",

@@ -41,7 +41,7 @@ def beam_search(
             for row, beam in enumerate(live)
             for token, log_p in zip(tokens[row], log_ps[row], strict=True)
         )
-        kept = []
+        kept: list[_Beam] = []
         for prompt, own in itertools.groupby(grown, lambda beam: beam.prompt):
             for beam in sorted(own, key=lambda beam: -beam.log_p)[: beams - len(ended[prompt])]:
                 (ended[prompt] if beam.tokens[-1] == end or len(beam.tokens) == longest else kept).append(beam)
