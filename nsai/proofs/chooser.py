@@ -23,12 +23,16 @@ _WIDTH = 4
 _LOOK_AHEAD = 2  # sizes tried past the best so far
 _RANKING_SIZES = 6  # the least that are tried in a large pool, for its ranking's sake
 _MOST_MEMBERS = 20
+_LEAST_SHARE = 0.05  # of the likeliest set's probability, below which a set is not worth following up
 _SETS_A_PASS = MOST_SETS // 8
 
 
 class Chosen(NamedTuple):
     sets: list[tuple[Sentences, float]]  # with their probabilities, the likeliest first
     ranking: Sentences  # the sentences that the search came across, the likeliest first
+
+    def likeliest(self, count: int) -> list[tuple[Sentences, float]]:
+        return [(members, chance) for members, chance in self.sets[:count] if chance >= _LEAST_SHARE * self.sets[0][1]]
 
 
 class Chooser(nn.Module):

@@ -15,8 +15,6 @@ from nsai.proofs.trees import Sentences, Step
 from nsai.proofs.words import stems_of
 from nsai.proofs.writer import MOST_SENTENCES, Mark, Piece, Prompt, Writer, Written
 
-_LEAST_SHARE = 0.05  # of the likeliest premises' probability, below which no conclusion is written
-
 
 class Proposal(NamedTuple):
     step: Step
@@ -119,8 +117,7 @@ class PointingEntailer(Entailer):
         picks = [
             (number, _in_pool_order(premises, questions[number]), chance)
             for number, chosen in enumerate(self.chooser.choose(questions))
-            for premises, chance in chosen.sets[:beams]
-            if chance >= _LEAST_SHARE * chosen.sets[0][1]
+            for premises, chance in chosen.likeliest(beams)
         ]
         prompts = {
             (number, premises): _writing_prompt(premises, questions[number])

@@ -23,7 +23,6 @@ REASONS = ("bad_syntax", "unknown_premise", "too_few_premises", "copied_premise"
 RETRIEVED = 25
 
 Scorer = Callable[[Sequence[tuple[str, str]]], Tensor]
-_LEAST_PLAN_SHARE = 0.05
 
 
 class _Partial(NamedTuple):
@@ -111,13 +110,12 @@ class ProofSearch:
                 )
         elif problems:
             answers = self.retriever.choose([Question(one.hypothesis, one.facts.texts) for one in problems])
-            for attempt, (sets, ranking) in zip(attempts, answers, strict=True):
-                attempt.retrieved = ranking[:RETRIEVED]
+            for attempt, chosen in zip(attempts, answers, strict=True):
+                attempt.retrieved = chosen.ranking[:RETRIEVED]
                 attempt.partials = [
                     _Partial(leaves, score=chance ** self._weights[0], use_all=True)
-                    for leaves, chance in sets[: self.settings.plans]
-                    if chance >= _LEAST_PLAN_SHARE * sets[0][1]
-                ] or [_Partial(ranking[: self.settings.shown])]
+                    for leaves, chance in chosen.likeliest(self.settings.plans)
+                ] or [_Partial(chosen.ranking[: self.settings.shown])]
         for attempt in attempts:
             attempt.furthest = attempt.partials[0]
         return attempts
@@ -240,5 +238,6 @@ def _forced_end(attempt: _Attempt) -> Step:
     """From the conclusions that nothing has used or, if there are none or all must be used, from all that is open."""
     assert attempt.furthest
     left = tuple(_open(attempt.furthest))
-    derived = tuple(text for text in left if text in attempt.question(attempt.furthest).derived)
+    concluded = attempt.question(attempt.furthest).derived
+    derived = tuple(text for text in left if text in concluded)
     return Step(left if attempt.furthest.use_all else derived or left, attempt.problem.hypothesis)
