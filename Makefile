@@ -2,13 +2,24 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint peers
+.PHONY: run test test-install lint peers
 
 run: $(VENV)/installed
 	$(BIN)/nsai fit --config abduction/digits_sum
 
 test: $(VENV)/installed
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The wheel is built from the source archive, so both must be whole.
+test-install: $(VENV)/installed
+	set -e; away=$$(mktemp -d); trap 'rm -rf "$$away"' EXIT; \
+	$(BIN)/python -m build --quiet --outdir $$away .; \
+	$(PYTHON) -m venv $$away/venv; \
+	$$away/venv/bin/pip install --quiet --no-compile --constraint constraints.txt $$away/*.whl; \
+	cd $$away; \
+	test -f venv/lib/python*/site-packages/nsai/py.typed; \
+	venv/bin/nsai rules check triage; \
+	venv/bin/nsai fit --config abduction/digits_sum
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

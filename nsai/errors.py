@@ -1,6 +1,7 @@
 """How nsai tells users about their own mistakes."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -11,6 +12,15 @@ class UserError(Exception):
 def require(condition: bool, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def out_of_space(error: BaseException | None) -> OSError | None:
+    """The full disk behind an error, if there is one. torch reports it as an error of its own."""
+    while error is not None:
+        if isinstance(error, OSError) and error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}:
+            return error
+        error = error.__context__
+    return None
 
 
 def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:

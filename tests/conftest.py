@@ -74,7 +74,7 @@ def nsai(capsys):
                 code = stop.code
             outcome = Outcome(code, *capsys.readouterr())
         assert outcome.status == status, outcome.err
-        assert "Traceback" not in outcome.err
+        assert "Traceback" not in outcome.err, outcome.err
         return outcome
 
     return run

@@ -10,6 +10,7 @@ from nsai.abduction.examples import ABSENT, Batch
 from nsai.abduction.knowledge import Result, Symbol
 from nsai.abduction.reasoner import Reasoner
 from nsai.abduction.teacher import obeying
+from nsai.prediction import Prediction
 
 Change = TypedDict("Change", {"slot": int, "from": Symbol, "to": Symbol})
 
@@ -22,14 +23,9 @@ class Explanation(TypedDict):
     agreement: float  # the probability that the network gives to readings which the knowledge allows
 
 
-class Prediction(TypedDict):
-    id: str | int
-    prediction: Any
-    confidence: float
-    explanation: Explanation
-
-
-def explain(reasoner: Reasoner, batch: Batch, log_probs: Tensor, checks_only: bool) -> Iterator[Prediction]:
+def explain(
+    reasoner: Reasoner, batch: Batch, log_probs: Tensor, checks_only: bool
+) -> Iterator[Prediction[Explanation]]:
     """One prediction an example.
 
     Args:

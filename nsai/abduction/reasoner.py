@@ -31,11 +31,13 @@ class SearchLimits:
         max_readings: The most readings of one length to enumerate.
         top_k: Past that, how many of each slot's most probable symbols to try.
         budget: Past that, the most readings to try for an example.
+        max_searched: The most readings of one length to search among. Past that, the knowledge is refused.
     """
 
     max_readings: int = 2_000_000
     top_k: int = 4
     budget: int = 1024
+    max_searched: float = 1e24
 
     def __post_init__(self) -> None:
         require(min(self.top_k, self.budget) >= 1, f"top_k and budget must be at least 1 in {self}.")
@@ -171,9 +173,14 @@ class _Compiled:
         readings = math.prod(map(len, alphabets))
         if readings <= limits.max_readings:
             return Enumeration(knowledge, symbols, alphabets)
+        size = f"{type(knowledge).__name__} has about 10^{math.log10(readings):.0f} readings of length {length}"
+        require(
+            readings <= limits.max_searched,
+            f"{size}, too many to search (search.max_searched is {limits.max_searched:g}). "
+            "Write it as a StepwiseKnowledgeBase, which is exact at any length.",
+        )
         log.warning(
-            f"{type(knowledge).__name__} has about 10^{math.log10(readings):.0f} readings of length {length}, "
-            f"too many to enumerate (the limit is {limits.max_readings:,}). Abduction is now approximate: it "
+            f"{size}, too many to enumerate (the limit is {limits.max_readings:,}). Abduction is now approximate: it "
             f"tries the top {limits.top_k} symbols of each slot, at most {limits.budget:,} readings an "
             "example. A StepwiseKnowledgeBase is exact at any length."
         )

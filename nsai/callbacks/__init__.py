@@ -1,12 +1,13 @@
 """Callbacks. Each sees the model only through a Protocol."""
 
 from nsai.callbacks.abduction_inspector import AbductionInspector
-from nsai.callbacks.checkpoints import RunCheckpoints
+from nsai.callbacks.checkpoints import RunCheckpoints, SafeCheckpointIO
 from nsai.callbacks.fewshot_inspector import FewShotInspector
 from nsai.callbacks.predictions import PredictionWriter
 from nsai.callbacks.proof_inspector import ProofInspector
 from nsai.callbacks.proof_writer import ProofWriter
 from nsai.callbacks.pseudo_labels import EmaPseudoLabels
+from nsai.callbacks.ranks import in_input_order
 from nsai.callbacks.rule_inspector import RuleInspector
 from nsai.callbacks.shortcut_check import ShortcutCheck
 from nsai.callbacks.stages import TrainingStages
@@ -20,6 +21,8 @@ __all__ = [
     "ProofWriter",
     "RuleInspector",
     "RunCheckpoints",
+    "SafeCheckpointIO",
     "ShortcutCheck",
     "TrainingStages",
+    "in_input_order",
 ]

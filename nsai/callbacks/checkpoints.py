@@ -28,7 +28,7 @@ class SafeCheckpointIO(TorchCheckpointIO):
 
 
 class RunCheckpoints(Checkpoint):
-    """Saves ``last.ckpt`` after each epoch, and copies it to ``best.ckpt`` when the model's monitor is highest.
+    """Saves ``last.ckpt`` after each epoch, and ``best.ckpt`` too when the model's monitor is highest.
 
     Args:
         folder: Where the two go.
@@ -45,12 +45,16 @@ class RunCheckpoints(Checkpoint):
     def best_model_path(self) -> str:
         return str(self.folder / "best.ckpt")
 
+    @property
+    def last_model_path(self) -> str:
+        return str(self.folder / "last.ckpt")
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """A resumed run starts with the best checkpoint of the run that it continues."""
         if trainer.ckpt_path and self.best_scores and trainer.is_global_zero:
             earlier = Path(trainer.ckpt_path).with_name("best.ckpt")
             if earlier.is_file() and read_checkpoint(earlier)["callbacks"].get(self.state_key) == self.state_dict():
-                self._keep_as_best(earlier)
+                _copy(earlier, self.best_model_path)
             else:
                 self.best_scores = {}
 
@@ -65,14 +69,15 @@ class RunCheckpoints(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         monitor = cast(Monitored, pl_module).monitor
-        # Until there is a score, the newest is the best.
-        improved = not self.best_scores or self._scores.get(monitor, -math.inf) > self.best_scores[monitor]
+        best, score = self.best_scores.get(monitor, math.nan), self._scores.get(monitor, -math.inf)
+        improved = math.isnan(best) or score > best  # until there is a score, the newest is the best
         if improved:
             self.best_scores = self._scores
         self._scores = {}
-        trainer.save_checkpoint(self.folder / "last.ckpt", weights_only=False)
+        # The best comes first: a run that is killed in between then repeats this epoch, and finds it again.
+        trainer.save_checkpoint(self.best_model_path if improved else self.last_model_path, weights_only=False)
         if improved and trainer.is_global_zero:
-            self._keep_as_best(self.folder / "last.ckpt")
+            _copy(self.best_model_path, self.last_model_path)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(KEY, {})["config"] = self._stored_config(pl_module)
@@ -92,6 +97,7 @@ class RunCheckpoints(Checkpoint):
             config["model"]["init_args"].update(cast(Monitored, pl_module).stored_settings())
         return config
 
-    def _keep_as_best(self, path: Path) -> None:
-        with path.open("rb") as source, replacing(Path(self.best_model_path)) as best:
-            shutil.copyfileobj(source, best)
+
+def _copy(source: str | Path, target: str) -> None:
+    with Path(source).open("rb") as original, replacing(Path(target)) as duplicate:
+        shutil.copyfileobj(original, duplicate)

@@ -5,8 +5,8 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from nsai.callbacks.predictions import in_input_order
 from nsai.callbacks.protocols import InRun
+from nsai.callbacks.ranks import in_input_order
 from nsai.io.atomic import replacing
 from nsai.io.text import json_line
 from nsai.proofs.official import PREFIX

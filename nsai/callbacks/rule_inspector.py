@@ -1,7 +1,7 @@
 """What the rules are doing, in TensorBoard."""
 
 import textwrap
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
@@ -37,7 +37,7 @@ class RuleInspector(Inspector):
         with evaluating(model), trainer.precision_plugin.forward_context():
             inference = model(cases.to(pl_module.device))["inference"]
             few = cases.select(torch.arange(min(_CHAINS, len(cases.ids)))).to(pl_module.device)
-            chains: list[dict[str, Any]] = list(predictions(model, learner.explainer(), few))
+            chains = list(predictions(model, learner.explainer(), few))
         for name in list(dict.fromkeys([*model.decision.ids, *model.perceived.ids]))[:_FACTS_SHOWN]:
             board.add_histogram(f"confidence/{name}", inference.log_lower[:, rules.index[name]].exp(), step)
         add_figure(board, "rules/firing_and_weights", _rules_figure(rules, inference.firing[0].cpu()), step)

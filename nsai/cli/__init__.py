@@ -1,13 +1,17 @@
 """The ``nsai`` command. Light commands are answered before torch is imported."""
 
+import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from nsai import __version__
-from nsai.errors import UserError, suggestion
+from nsai.errors import UserError, out_of_space, suggestion
+from nsai.io.outline import printable_lines
 
 COMMANDS = {
     "fit": "train a model; start with: nsai fit --config abduction/digits_sum",
@@ -29,10 +33,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _dispatch(*(sys.argv[1:] if arguments is None else arguments))
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
     except Exception as error:
         if (mistake := _mistake_behind(error)) is None:
             raise
-        print(f"nsai: {mistake}", file=sys.stderr)
+        print(f"nsai: {printable_lines(mistake)}", file=sys.stderr)
         raise SystemExit(1) from None
 
 
@@ -43,17 +49,29 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
     elif command == "--version":
         print(f"nsai {__version__}")
     elif command in {"configs", "rules", "proofs"}:
-        importlib.import_module(f"nsai.cli.{command}").run(arguments)
+        _imported(f"nsai.cli.{command}").run(arguments)
     elif command in COMMANDS:
-        from nsai.cli.training import TrainingCLI
-
-        TrainingCLI(command, arguments)
+        _imported("nsai.cli.training").TrainingCLI(command, arguments)
     else:
         raise UserError(f"There is no command {command!r}.{suggestion(command, COMMANDS)} See `nsai --help`.")
 
 
+def _imported(name: str) -> ModuleType:
+    """Imports make a million objects that never die. Searching them for garbage would take a fifth of a start."""
+    if name not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
+
+
 def _mistake_behind(error: BaseException | None) -> str | None:
     """The message of a user's mistake, which jsonargparse may have wrapped in errors of its own."""
+    if full := out_of_space(error):
+        return f"{full.strerror}: nsai cannot write its files. Those that it had finished are whole."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     while error is not None and not isinstance(error, UserError):

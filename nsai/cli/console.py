@@ -2,6 +2,7 @@
 
 import logging
 import os
+import threading
 import warnings
 from typing import Any
 
@@ -10,6 +11,9 @@ from lightning.pytorch.callbacks import RichProgressBar
 from lightning.pytorch.callbacks.progress.rich_progress import RichProgressBarTheme
 from rich.console import Console
 from transformers.utils import logging as transformers_logging
+
+from nsai.errors import out_of_space
+from nsai.io.outline import printable_lines
 
 _STYLES = {logging.WARNING: "yellow", logging.ERROR: "bold red"}
 
@@ -27,12 +31,19 @@ class ProgressBar(RichProgressBar):
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        style = _STYLES.get(record.levelno)
-        Console(stderr=True).print(record.getMessage(), style=style, markup=False, highlight=False, soft_wrap=True)
+        text, style = printable_lines(record.getMessage()), _STYLES.get(record.levelno)
+        Console(stderr=True).print(text, style=style, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def _report_in_thread(failure: threading.ExceptHookArgs) -> None:
+    """TensorBoard's writer raises a full disk again in the main thread, which reports it."""
+    if not out_of_space(failure.exc_value):
+        threading.__excepthook__(failure)
 
 
 def set_up_console() -> None:
     """Show nsai's notices, and not Lightning's greetings and tips or transformers' reports on loading."""
+    threading.excepthook = _report_in_thread
     notices = logging.getLogger("nsai")
     notices.handlers, notices.level = [_Notices()], logging.INFO
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
@@ -45,6 +56,7 @@ def set_up_console() -> None:
         ".*LeafSpec",
         "Total length of `list` across ranks is zero",  # no validation data
         "`gradient_checkpointing_enable` is deprecated",  # older versions of transformers have no other name
+        r"Glyph \d+ .* missing from",  # a name in a script that matplotlib's font lacks
         "TensorFloat32 tensor cores",
         ".*in eval mode at the start of training",  # a frozen encoder
         "LightningCLI's args parameter",

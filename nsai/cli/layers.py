@@ -1,7 +1,6 @@
 """A command's settings in their order of precedence: checkpoint < configs < flags."""
 
 import argparse
-import json
 import re
 import shlex
 import sys
@@ -9,26 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from nsai.cli.configs import find_config, shipped
+from nsai.cli.parser import as_text, read_config
 from nsai.cli.runs import run_folder_of
 from nsai.errors import UserError, require
-from nsai.io.checkpoints import KEY, foreign_classes, read_checkpoint
-from nsai.io.text import read_text
+from nsai.io.checkpoints import KEY, read_checkpoint
+from nsai.io.trust import foreign_classes
 
 _DOTTED_NAME = re.compile(r"(?<![\w.])(?!jsonargparse\.)[^\W\d]\w*(?:\.[^\W\d]\w*)+")
 # Where and on what a run took place is not part of the model.
-_LOCAL = {
-    "accelerator",
-    "devices",
-    "strategy",
-    "num_nodes",
-    "default_root_dir",
-    "logger",
-    "plugins",
-    "profiler",
-}
+_LOCAL = {"accelerator", "devices", "strategy", "num_nodes", "default_root_dir", "logger", "plugins", "profiler"}
 
 
 class Layers:
@@ -49,16 +38,17 @@ class Layers:
         named, self._flags = parser.parse_known_args(arguments)
         self._command = command
         self._configs = [find_config(name) for name in named.config]
-        texts = [read_text(path) for path in self._configs]
-        contents = [_settings(path, text) for path, text in zip(self._configs, texts, strict=True)]
+        contents = list(map(read_config, self._configs))
 
         folders = [Path(folder) for folder in named.import_from]
         for path, settings in zip(self._configs, contents, strict=True):
             if path not in shipped().values():
-                folders += [path.parent / folder for folder in [*settings.get("import_from", []), "."]]
+                more = settings.get("import_from") or []
+                require(isinstance(more, list), f"{path}: `import_from` is a list of folders, as in [src].")
+                folders += [path.parent / str(folder) for folder in [*more, "."]]
         self.import_folders = list(dict.fromkeys(str(folder.resolve()) for folder in [*folders, Path()]))
         sys.path += [folder for folder in self.import_folders if folder not in sys.path]
-        self.asked_for = set(_DOTTED_NAME.findall(" ".join([*texts, *self._flags])))
+        self.asked_for = set(_DOTTED_NAME.findall(" ".join([*map(as_text, contents), *self._flags])))
 
         in_configs = [settings["ckpt_path"] for settings in contents if settings.get("ckpt_path")]
         self.checkpoint: str | None = named.ckpt_path or next(reversed(in_configs), None)
@@ -67,7 +57,7 @@ class Layers:
         self.name = next(iter(names), (self._stored or {}).get("name", "run"))
 
     def arguments(self) -> list[str]:
-        layers = [json.dumps(self._reusable(self._stored))] if self._stored else []
+        layers = [as_text(self._reusable(self._stored))] if self._stored else []
         layers += map(str, self._configs)
         checkpoint = [f"--ckpt_path={self.checkpoint}"] if self.checkpoint else []
         return [self._command, *(f"--config={layer}" for layer in layers), *checkpoint, *self._flags]
@@ -90,14 +80,3 @@ class Layers:
         if self._command != "fit":  # a limit on the batches of that run must not cut this evaluation short
             trainer = {"callbacks": trainer.get("callbacks")}
         return {key: config[key] for key in ("seed_everything", "model", "data")} | {"trainer": trainer}
-
-
-def _settings(path: Path, text: str) -> dict[str, Any]:
-    try:
-        settings = yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f", line {mark.line + 1}" if mark else ""
-        raise UserError(f"{path}{place} is not valid YAML: {getattr(error, 'problem', error)}.") from None
-    require(isinstance(settings, dict), f"{path} must hold settings under `model:`, `data:` and `trainer:`.")
-    return dict(settings)

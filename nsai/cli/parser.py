@@ -1,6 +1,7 @@
 """Lightning's argument parser, with nsai's ways of reading a config and of refusing one."""
 
 import contextlib
+import json
 import os
 import re
 from pathlib import Path
@@ -11,8 +12,8 @@ from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nsai.cli.configs import shipped
-from nsai.errors import UserError, sentence
-from nsai.io.text import read_text
+from nsai.errors import UserError, require, sentence
+from nsai.io.documents import read_document
 
 _KEY = re.compile(r'Parser key "([^"]+)":')
 _CLASS = re.compile(r"<class '(?:[\w.]+\.)?(\w+)'>")
@@ -25,6 +26,8 @@ _HINTS = {
     "No module named": "Put the module beside the config, or name its folder with --import_from.",
     "is abstract": "Check the spelling of its methods, such as `deduce` or `step`.",
     "mapping values are not allowed": "Name a class as module.Class, not by its file.",
+    r"Expected a str\. Got value: [\d.]+": "Put quotes around it.",
+    r"Expected a float\. Got value: \d+,\d": "Write decimals with a point.",
     "Expected a Sequence": "Write a list in brackets, as in [a,b].",
     "is not accepted|does not accept option|unrecognized arguments": "See the options with --print_config.",
 }
@@ -33,11 +36,23 @@ _HINTS = {
 register_type(Path, deserializer=lambda path: Path(path).expanduser().absolute(), type_check=isinstance)
 
 
+def read_config(path: Path) -> dict[str, Any]:
+    document = read_document(path, typed=True)
+    for key, line in document.repeated:
+        raise UserError(f"{path}, line {line}: the key {key!r} stands twice. Keep one.")
+    require(isinstance(document.content, dict), f"{path} must hold settings under `model:`, `data:` and `trainer:`.")
+    return document.content
+
+
+def as_text(settings: dict[str, Any]) -> str:
+    return json.dumps(settings, ensure_ascii=False)  # YAML refuses JSON's pairs of escapes
+
+
 class Parser(LightningArgumentParser):
     def parse_path(self, path: str | os.PathLike[str], *arguments: Any, **options: Any) -> Namespace:
         """Paths in a user's config count from its folder, and those in a shipped one from the working folder."""
         file = Path(path)
-        text = read_text(file)
+        text = as_text(read_config(file))
         try:
             with contextlib.chdir(Path() if file in shipped().values() else file.parent):
                 return self.parse_string(text, file.name, *arguments, **options)

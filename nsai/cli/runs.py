@@ -10,6 +10,7 @@ from typing import Any
 
 from nsai.errors import require
 from nsai.io.atomic import replacing
+from nsai.io.outline import printable
 from nsai.lit_models import Learner
 
 
@@ -57,6 +58,11 @@ def write_test_metrics(folder: Path, scores: Mapping[str, float | str]) -> None:
     print(f"Scores are in {path}", file=sys.stderr)
 
 
+def score_lines(scores: Mapping[str, float]) -> str:
+    width = max(map(len, scores), default=0)
+    return "\n".join(printable(f"{name:<{width}}  {score:.4f}") for name, score in scores.items())
+
+
 def closing_lines(folder: Path, scores: Mapping[str, float], learner: Learner, settings: Mapping[str, Any]) -> str:
     best = folder / "checkpoints" / "best.ckpt"
     lines = [f"Run folder: {folder}"]
@@ -65,8 +71,7 @@ def closing_lines(folder: Path, scores: Mapping[str, float], learner: Learner, s
     elif not scores:
         lines.insert(0, "There was no validation, so best.ckpt is the last epoch.")
     if best.exists():
-        config = ["--config", str(folder / "config.yaml")] * bool(settings["import_from"])
-        model = shlex.join([*config, "--ckpt_path", str(best)])
+        model = _naming(best, settings)
         data = settings["data"].get("init_args", {})
         test_data = " --data.test PATH" if "test" in data and data["test"] is None else ""
         board = shlex.quote(str(folder.parent))
@@ -77,3 +82,14 @@ def closing_lines(folder: Path, scores: Mapping[str, float], learner: Learner, s
             f"  tensorboard --logdir {board}",
         ]
     return "\n".join(["", *lines])
+
+
+def stopping_lines(folder: Path, settings: Mapping[str, Any]) -> str:
+    model = _naming(folder / "checkpoints" / "last.ckpt", settings)
+    return f"The run stopped early. To go on from its last whole epoch:\n  nsai fit {model}"
+
+
+def _naming(checkpoint: Path, settings: Mapping[str, Any]) -> str:
+    """The flags that open a checkpoint, with the config that vouches for any Python of the user's."""
+    config = ["--config", str(run_folder_of(str(checkpoint)) / "config.yaml")] * bool(settings["import_from"])
+    return shlex.join([*config, "--ckpt_path", str(checkpoint)])

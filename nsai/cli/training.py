@@ -1,13 +1,14 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
+import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import Checkpoint, DeviceStatsMonitor
 from lightning.pytorch.callbacks import ProgressBar as AnyProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -19,11 +20,24 @@ from nsai.cli.console import ProgressBar, set_up_console
 from nsai.cli.layers import Layers
 from nsai.cli.parser import Parser
 from nsai.cli.precision import fastest_precision
-from nsai.cli.runs import checked_output, closing_lines, new_run_folder, run_folder_of, write_test_metrics
+from nsai.cli.runs import (
+    checked_output,
+    closing_lines,
+    new_run_folder,
+    run_folder_of,
+    score_lines,
+    stopping_lines,
+    write_test_metrics,
+)
+from nsai.cli.stopping import as_reported, stop_other_ranks
 from nsai.datamodules import Data
-from nsai.errors import UserError, require
-from nsai.io.checkpoints import foreign_classes, only_trusted_imports
+from nsai.errors import UserError, require, sentence
+from nsai.io.trust import foreign_classes, only_trusted_imports
 from nsai.lit_models import Learner
+
+log = logging.getLogger(__name__)
+
+_ONLY_FOR_FIT = Checkpoint, DeviceStatsMonitor  # Lightning refuses them where nothing is saved or logged
 
 
 class _UnusedFolder(Callback):
@@ -42,6 +56,7 @@ class _UnusedFolder(Callback):
 class TrainingCLI(LightningCLI):
     model: Learner
     datamodule: Data
+    _checkpoints: RunCheckpoints | None = None
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
         set_up_console()
@@ -67,17 +82,22 @@ class TrainingCLI(LightningCLI):
                 auto_configure_optimizers=False,
                 load_from_checkpoint_support=False,
             )
-        except Exception as error:
+        except BaseException as error:
             self._unused.remove()
-            if isinstance(error, MisconfigurationException):
-                raise UserError(str(error)) from None
-            raise
+            if hasattr(self, "trainer"):
+                stop_other_ranks(self.trainer)
+                if self._checkpoints and Path(self._checkpoints.last_model_path).exists():
+                    log.warning(stopping_lines(self._folder, self._settings))
+            if (reported := as_reported(error)) is error:
+                raise
+            raise reported from None
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         skipped = super().subcommands()[self._command] | {"weights_only", "return_predictions"}
         return {self._command: skipped}  # each parser takes a tenth of a second to build
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        self._command_parser = parser
         parser.add_argument(
             "--import_from", type=list[str], default=[], help="A further folder of your Python modules."
         )
@@ -91,15 +111,15 @@ class TrainingCLI(LightningCLI):
             return
         with only_trusted_imports(self._layers.asked_for):
             super().parse_arguments(parser, args)
-
-    def _parse_ckpt_path(self) -> None:
-        """Lightning would let the checkpoint override the flags; `Layers` has put it beneath them."""
+        # Seeing it, Lightning would let the checkpoint override the flags. `Layers` has put it beneath them.
+        self.config[self._command].ckpt_path = None
 
     def before_instantiate_classes(self) -> None:
         settings = self.config[self._command]
         require(settings.get("data") is not None, "The config has no `data:` section. See `nsai configs`.")
-        self._settings = yaml.safe_load(self._parser(self._command).dump(settings, skip_unset=False))
+        self._settings = yaml.safe_load(self._command_parser.dump(settings, skip_unset=False))
         self._settings.pop("ckpt_path", None)
+        settings.ckpt_path = self._layers.checkpoint
         self._settings["import_from"] = self._layers.import_folders if foreign_classes(self._settings) else []
 
     def after_instantiate_classes(self) -> None:
@@ -109,7 +129,7 @@ class TrainingCLI(LightningCLI):
         )
 
     def instantiate_trainer(self, **overrides: Any) -> Trainer:
-        given = self._get(self.config_init, "trainer")
+        given = self.config_init[self._command].trainer
         callbacks: list[Callback] = _listed(given.callbacks)
         if given.enable_progress_bar is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
             callbacks.append(ProgressBar())
@@ -119,12 +139,16 @@ class TrainingCLI(LightningCLI):
         if self._command == "fit":
             overrides |= self._start_run(given, callbacks)
         else:
+            callbacks[:] = [callback for callback in callbacks if not isinstance(callback, _ONLY_FOR_FIT)]
             overrides |= {"logger": given.logger or False, "enable_checkpointing": False}
             self.model.run_folder = run_folder_of(self._layers.checkpoint) if self._layers.checkpoint else None
         if self._command == "predict":
             self.datamodule.predict_input = self.config.predict.input
             callbacks.append(PredictionWriter(checked_output(self.config.predict.output, self.config.predict.input)))
-        return super().instantiate_trainer(**overrides)
+        try:
+            return super().instantiate_trainer(**overrides)
+        except (ValueError, ImportError, RuntimeError) as error:
+            raise UserError(f"trainer: {sentence(error)}") from None
 
     def _start_run(self, given: Any, callbacks: list[Callback]) -> dict[str, Any]:
         root, name = Path(given.default_root_dir or "runs"), self._layers.name
@@ -146,7 +170,7 @@ class TrainingCLI(LightningCLI):
         return {"default_root_dir": self._folder, "logger": logger}
 
     def after_fit(self) -> None:
-        if self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
+        if self._checkpoints and self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
             require(
                 not (self._layers.checkpoint and self.trainer.checkpoint_callbacks)
                 or self._checkpoints.folder.exists(),
@@ -155,14 +179,22 @@ class TrainingCLI(LightningCLI):
             scores = self._checkpoints.best_scores
             print(closing_lines(self._folder, scores, self.model, self._settings))
 
-    def test(self, **arguments: Any) -> None:
-        scores = self.trainer.test(**arguments)[0]
+    def validate(self, verbose: bool, **arguments: Any) -> None:
+        self._show(self.trainer.validate(**arguments, verbose=False)[0], verbose)
+
+    def test(self, verbose: bool, **arguments: Any) -> None:
+        self._show(scores := self.trainer.test(**arguments, verbose=False)[0], verbose)
         if self.trainer.is_global_zero and self.model.run_folder:
             conditions = {f"test/{name}": value for name, value in self.model.conditions().items()}
             write_test_metrics(self.model.run_folder, {**scores, **conditions})
 
     def predict(self, **arguments: Any) -> None:
         self.trainer.predict(**arguments, return_predictions=False)
+
+    def _show(self, scores: Mapping[str, float], verbose: bool) -> None:
+        """Lightning's own table would follow the progress bar to standard error."""
+        if verbose and self.trainer.is_global_zero:
+            print(score_lines(scores))
 
 
 def _listed(value: Any) -> list[Any]:

@@ -2,16 +2,21 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Self, TypeVar
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from nsai.datamodules.batching import Shard, Shuffled
+from nsai.datamodules.batching import Batches, InOrder, Shard, Shuffled
 from nsai.errors import UserError, require
+from nsai.io.checkpoints import KEY, read_checkpoint
+from nsai.io.trust import rebuilt
+
+T = TypeVar("T")
+Split = Literal["train", "val", "test"]
 
 
 class Data(LightningDataModule, ABC):
@@ -25,6 +30,18 @@ class Data(LightningDataModule, ABC):
         super().__init__()
         self.predict_input: Path | None = None
         self.order_seed = torch.initial_seed()
+        self._preprocessing: dict[str, Any] = {}
+        self._remembered: dict[Hashable, Any] = {}
+
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: str | Path, **arguments: Any) -> Self:  # type: ignore[override]
+        """The DataModule of a command-line run, with ``arguments`` in place of its stored ones."""
+        checkpoint = read_checkpoint(checkpoint_path)
+        if (config := checkpoint[KEY].get("config")) is None:
+            raise UserError(f"{checkpoint_path} is from a Python program. Make the DataModule as that did.")
+        data = rebuilt(cls, config["data"], arguments, checkpoint_path)
+        data.load_state_dict(checkpoint[config["data"]["class_path"].rpartition(".")[2]])
+        return data
 
     @property
     def shard(self) -> Shard:
@@ -34,20 +51,50 @@ class Data(LightningDataModule, ABC):
     def epoch(self) -> int:
         return self.trainer.current_epoch if self.trainer else 0
 
-    def shuffled(self, examples: int, batch_size: int) -> Shuffled:
-        return Shuffled(examples, batch_size, self.shard, self.order_seed, lambda: self.epoch)
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """What the training data settled about reading inputs. The model keeps it, for whichever data it meets next."""
+        held = getattr(self.trainer and self.trainer.lightning_module, "preprocessing", self._preprocessing)
+        if held is not self._preprocessing:
+            self._preprocessing, self._remembered = held, {}
+        return held
+
+    def remembered(self, key: Hashable, load: Callable[[], T]) -> T:
+        """What ``load`` gives, once for each key and preprocessing."""
+        key = id(self.preprocessing), key
+        if key not in self._remembered:
+            self._remembered[key] = load()
+        return self._remembered[key]
+
+    def learners(self, attribute: str, kind: type[T], learner: str) -> T:
+        """An attribute of the model that is being run."""
+        value = getattr(self.trainer and self.trainer.lightning_module, attribute, None)
+        if not isinstance(value, kind):
+            raise UserError(f"{type(self).__name__} is data for {learner} in a Trainer.")
+        return value
+
+    def shuffled(self, cut: Callable[[Tensor], T], examples: int, batch_size: int) -> Batches[T]:
+        """This rank's share of each epoch."""
+        sampler = Shuffled(examples, batch_size, self.shard, self.order_seed, lambda: self.epoch)
+        return Batches(lambda: map(cut, sampler), len(sampler))
+
+    def ordered(self, cut: Callable[[Tensor], T], examples: int, batch_size: int) -> Batches[T]:
+        """This rank's share of the examples."""
+        sampler = InOrder(examples, batch_size, self.shard)
+        return Batches(lambda: map(cut, sampler), len(sampler))
 
     @abstractmethod
     def batches_from(self, path: Path) -> Iterable[Any]:
         """The batches of a user's input to ``predict``, in order."""
 
     def predict_dataloader(self) -> Iterator[Any]:
+        """Every rank takes as many steps, if need be with an empty batch, so that they can meet after each."""
         if self.predict_input is None:
             raise UserError("Name what to predict on with --input.")
         path = Path(self.predict_input)
         require(path.exists(), f"The input {path} does not exist.")
-        mine = itertools.islice(self.batches_from(path), self.shard.rank, None, self.shard.ranks)
-        return itertools.chain([next(mine, ())], mine)  # Lightning needs every rank to take a step
+        turns = itertools.zip_longest(*[iter(self.batches_from(path))] * self.shard.ranks, fillvalue=())
+        return (turn[self.shard.rank] for turn in turns)
 
     def state_dict(self) -> dict[str, Any]:
         return {"order_seed": self.order_seed}

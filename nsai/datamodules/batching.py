@@ -47,21 +47,23 @@ class Shuffled:
         return self._steps
 
     def __iter__(self) -> Iterator[Tensor]:
-        # A generator, because on a resume Lightning makes the iterator before it sets the epoch.
         order = np.random.default_rng([self._seed, self._epoch()]).permutation(self._examples)
         batches = self._steps * self._shard.ranks
         order = np.resize(order, max(len(order), batches))  # repeats only where a batch would be empty
-        yield from torch.from_numpy(order).tensor_split(batches)[self._shard.rank :: self._shard.ranks]
+        return iter(torch.from_numpy(order).tensor_split(batches)[self._shard.rank :: self._shard.ranks])
 
 
 class Batches(Generic[B]):
-    """``cut(ids)`` for each of the sampler's index tensors."""
+    """A loader of known length, which calls ``epoch`` when its first batch is asked for.
 
-    def __init__(self, cut: Callable[[Tensor], B], sampler: InOrder | Shuffled) -> None:
-        self._cut, self._sampler = cut, sampler
+    On a resume, Lightning makes the iterator before it sets the epoch.
+    """
+
+    def __init__(self, epoch: Callable[[], Iterator[B]], length: int) -> None:
+        self._epoch, self._length = epoch, length
 
     def __len__(self) -> int:
-        return len(self._sampler)
+        return self._length
 
     def __iter__(self) -> Iterator[B]:
-        return map(self._cut, self._sampler)
+        yield from self._epoch()

@@ -4,7 +4,7 @@ from nsai.fewshot.corruption import Corruption
 from nsai.fewshot.embedding import FuzzyEmbedding
 from nsai.fewshot.episodes import Episode, EpisodeSampler, EpisodeShape, Trials
 from nsai.fewshot.fuzzy import FuzzyRules
-from nsai.fewshot.gallery import Prediction
+from nsai.fewshot.gallery import Explanation
 from nsai.fewshot.images import ImageBatch, ImageSet, Queries
 from nsai.fewshot.outputs import EpisodeOutput, Evaluation, Representation
 from nsai.fewshot.prototypes import prototype_distances
@@ -16,11 +16,11 @@ __all__ = [
     "EpisodeSampler",
     "EpisodeShape",
     "Evaluation",
+    "Explanation",
     "FuzzyEmbedding",
     "FuzzyRules",
     "ImageBatch",
     "ImageSet",
-    "Prediction",
     "Queries",
     "Representation",
     "Trials",

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nsai.fewshot.evaluation import Classifier
+from nsai.prediction import Prediction
 
 _CLASSES_SHOWN = 20
 _NEIGHBOURS = 3
@@ -23,13 +24,6 @@ class Explanation(TypedDict):
     nearest: list[Neighbour]  # support images, nearest first
 
 
-class Prediction(TypedDict):
-    id: str
-    prediction: str
-    confidence: float
-    explanation: Explanation
-
-
 class Gallery(NamedTuple):
     embeddings: Tensor  # [support, features]
     labels: Tensor  # [support]
@@ -37,7 +31,7 @@ class Gallery(NamedTuple):
     names: list[str]  # of the support images
     digest: str  # of the images and their labels
 
-    def predictions(self, ids: Sequence[str], query: Tensor, classify: Classifier) -> Iterator[Prediction]:
+    def predictions(self, ids: Sequence[str], query: Tensor, classify: Classifier) -> Iterator[Prediction[Explanation]]:
         """One for each of the ``[queries, features]`` embeddings."""
         support = self.embeddings.to(query.device)
         logits = classify(support, self.labels.to(query.device), query, len(self.classes))

@@ -1,5 +1,6 @@
 """Where nsai keeps what it can make again."""
 
+import contextlib
 import hashlib
 import os
 from collections.abc import Callable, Iterable
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 import pooch
+from filelock import FileLock
 
 from nsai.io.atomic import replacing
 
@@ -17,11 +19,17 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NSAI_CACHE") or pooch.os_cache("nsai")).expanduser()
 
 
+def one_at_a_time(folder: Path) -> FileLock:
+    """While one process fills the folder, other ranks and runs wait for it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / ".lock")
+
+
 def cached(name: str, sources: Iterable[Path], make: Callable[[], T]) -> T:
     """The tensors that ``make`` returns, kept on disk until one of the ``sources`` changes.
 
     Args:
-        name: Names everything else that the value depends on, such as an image size.
+        name: Names the value, and everything else that it depends on, such as an image size. A name keeps one value.
         sources: The files that ``make`` reads.
         make: Returns tensors and built-in values only.
     """
@@ -31,9 +39,14 @@ def cached(name: str, sources: Iterable[Path], make: Callable[[], T]) -> T:
     for source in sources:
         status = source.stat()
         stamp.update(repr((str(source.absolute()), status.st_size, status.st_mtime_ns)).encode())
-    path = cache_folder() / "tensors" / f"{name}-{stamp.hexdigest()[:20]}.pt"
-    if not path.exists():
-        value = make()
-        with replacing(path) as file:
-            torch.save(value, file)
-    return cast(T, torch.load(path, weights_only=True, mmap=True))
+    folder = cache_folder() / "tensors" / hashlib.sha256(os.fsencode(name)).hexdigest()[:20]
+    path = folder / f"{stamp.hexdigest()[:20]}.pt"
+    with one_at_a_time(folder):
+        if not path.exists():
+            value = make()
+            for stale in folder.glob("*.pt*"):
+                with contextlib.suppress(PermissionError):  # on Windows, while another run has it open
+                    stale.unlink()
+            with replacing(path) as file:
+                torch.save(value, file)
+        return cast(T, torch.load(path, weights_only=True, mmap=True))

@@ -1,16 +1,11 @@
 """Checkpoint files: written whole or not at all, and opened without running anything that they name."""
 
-import copy
 import pickle
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import torch
-from jsonargparse import set_parsing_settings
-from jsonargparse._common import parsing_settings
 
 from nsai.errors import UserError, require
 from nsai.io.atomic import replacing
@@ -18,8 +13,6 @@ from nsai.io.atomic import replacing
 FORMAT = 1
 KEY = "nsai"
 """The entry of a checkpoint that holds ``format`` and, after a command-line run, its ``config``."""
-
-TRUSTED = ("nsai", "torch.nn", "torch.optim", "lightning.pytorch")
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
@@ -44,29 +37,3 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     version = checkpoint[KEY]["format"]
     require(version <= FORMAT, f"{path} has format {version}, and this nsai reads up to {FORMAT}. Upgrade nsai.")
     return dict(checkpoint)
-
-
-def foreign_classes(config: Any) -> set[str]:
-    """The classes in a config that are not nsai's, torch's or Lightning's."""
-    if isinstance(config, list):
-        return set().union(*map(foreign_classes, config))
-    if not isinstance(config, dict):
-        return set()
-    name = config.get("class_path")
-    foreign = isinstance(name, str) and not name.startswith(tuple(f"{package}." for package in TRUSTED))
-    return foreign_classes(list(config.values())) | ({str(name)} if foreign else set())
-
-
-@contextmanager
-def only_trusted_imports(also: Iterable[str] = ()) -> Iterator[None]:
-    """Let jsonargparse import nothing but the trusted packages and the names in ``also``."""
-    before = copy.copy(parsing_settings)  # private, but the public setter cannot be undone
-    set_parsing_settings(
-        import_path_denylist=["*"],
-        import_path_allowlist=[*TRUSTED, *also],
-        instantiate_subclass_spec_in_any=False,
-    )
-    try:
-        yield
-    finally:
-        parsing_settings.update(before)

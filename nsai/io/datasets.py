@@ -9,7 +9,7 @@ import pooch
 import requests
 
 from nsai.errors import UserError
-from nsai.io.cache import cache_folder
+from nsai.io.cache import cache_folder, one_at_a_time
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Source:
         reason = "It has no published hash, so nsai does not download it"
         if self.digest:
             try:
-                folder = cache_folder() / "downloads" / self.dataset
-                return Path(pooch.retrieve(self.url, self.digest, self.names[0], folder, progressbar=True))
+                with one_at_a_time(folder := cache_folder() / "downloads" / self.dataset):
+                    return Path(pooch.retrieve(self.url, self.digest, self.names[0], folder, progressbar=True))
             except requests.RequestException as error:
                 reason = f"The download failed ({type(error).__name__})"
             except ValueError:

@@ -16,12 +16,14 @@ MAX_ALIASED_VALUES = 1_000_000
 
 Place = tuple[str | int, ...]
 
+_NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]+)|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
+_WORDS = {"true": True, "false": False, "null": None}
 _SURROGATE_PAIR = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
 @dataclass
 class Document:
-    """Every scalar but null stays text, so that YAML cannot turn ``no`` or ``007`` into something else.
+    """By default every scalar but null stays text, so that YAML cannot turn ``no`` or ``007`` into something else.
 
     Attributes:
         content: Nested dicts, lists and strings.
@@ -38,10 +40,11 @@ class Document:
         return next((self.lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self.lines), None)
 
 
-def read_document(path: Path) -> Document:
+def read_document(path: Path, typed: bool = False) -> Document:
+    """If ``typed``, unquoted numbers, ``true`` and ``false`` are read as in YAML 1.2, in which ``no`` is text."""
     # JSON writes a character past U+FFFF as two escapes, which YAML refuses.
     text = _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), read_text(path))
-    builder = _Builder()
+    builder = _Builder(typed)
     try:
         for event in yaml.parse(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             builder.take(event)
@@ -69,8 +72,8 @@ class _Open:
 class _Builder:
     """Works from parser events, so that depth and aliases are bounded before anything is expanded."""
 
-    def __init__(self) -> None:
-        self.document, self.line = Document(), 1
+    def __init__(self, typed: bool) -> None:
+        self.document, self.line, self._typed = Document(), 1, typed
         self._open: list[_Open] = []
         self._anchors: dict[str | None, tuple[Any, int]] = {}
         self._values = self._aliased = 0
@@ -78,7 +81,7 @@ class _Builder:
     def take(self, event: Any) -> None:
         self.line = event.start_mark.line + 1
         if isinstance(event, yaml.ScalarEvent):
-            value = None if not event.style and event.value in ("", "~", "null") else event.value
+            value = event.value if event.style else self._unquoted(event.value)
             self._anchors[event.anchor] = value, 1
             self._add(value)
         elif isinstance(event, yaml.CollectionStartEvent):
@@ -99,6 +102,16 @@ class _Builder:
             if self._aliased > MAX_ALIASED_VALUES:
                 raise ValueError(f"aliases expand to more than {MAX_ALIASED_VALUES:,} values")
             self._add(value)
+
+    def _unquoted(self, text: str) -> Any:
+        if text in ("", "~", "null"):
+            return None
+        is_key = self._open and isinstance(self._open[-1].value, dict) and self._open[-1].key is None
+        if is_key or not self._typed:
+            return text
+        if number := _NUMBER.fullmatch(text):
+            return int(text) if number["whole"] else float(text)
+        return _WORDS.get(text.lower(), text)
 
     def _add(self, value: Any) -> Place:
         self._values += 1

@@ -12,23 +12,8 @@ from torch import Tensor
 from nsai.errors import UserError
 
 Image.init()
-SUFFIXES = frozenset(Image.registered_extensions()) & {
-    *(
-        ".png",
-        ".jpg",
-        ".jpeg",
-        ".jfif",
-        ".bmp",
-        ".gif",
-        ".tif",
-        ".tiff",
-        ".webp",
-        ".avif",
-        ".pbm",
-        ".pgm",
-        ".ppm",
-    )
-}
+_FORMATS = ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .pbm .pgm .ppm"
+SUFFIXES = frozenset(Image.registered_extensions()).intersection(_FORMATS.split())
 
 
 def is_image(path: Path) -> bool:
@@ -44,7 +29,8 @@ def open_image(source: Path | bytes, channels: int, draft: int | None = None) ->
         draft: The size that will be needed, which lets a large JPEG be decoded at a fraction of the cost.
     """
     try:
-        with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+        # Pillow warns from 89 million pixels, which phones pass, and refuses twice as many.
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             stored = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
         with stored:
             if draft:
@@ -52,13 +38,7 @@ def open_image(source: Path | bytes, channels: int, draft: int | None = None) ->
             image = ImageOps.exif_transpose(stored)
     except FileNotFoundError:
         raise UserError(f"{source!s} does not exist.") from None
-    except (
-        OSError,
-        ValueError,
-        SyntaxError,
-        Image.DecompressionBombError,
-        Image.DecompressionBombWarning,
-    ) as error:
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         name = "An image" if isinstance(source, bytes) else source
         raise UserError(f"{name} cannot be read as an image ({error}). Replace or remove it.") from None
     if image.mode.startswith(("I", "F")):  # Pillow would clip these to 255, not scale them

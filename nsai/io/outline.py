@@ -12,6 +12,10 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def outline(root: Any, expand: Callable[[Any], tuple[str, Sequence[Any]]]) -> Iterator[str]:
     """``expand`` gives a node's line and its children. There is no recursion, since a tree may be deep."""
     stack = [(root, "", "")]

@@ -69,15 +69,17 @@ def read_table(
     require(not repeated, f"{path}, line {header_line}: the column {repeated[:1]} stands twice. Rename one.")
     named = [header.index(name) for name in dict.fromkeys(header) if name]
 
-    body = _without_total(path, itertools.chain(top[place + 1 :], rows))
+    body = _without_footer(path, itertools.chain(top[place + 1 :], rows))
     while chunk := list(itertools.islice(body, chunk_rows)):
         fitted = [_fitted(path, row, header) for row in chunk]
         yield pd.DataFrame(fitted, index=[line for line, _ in chunk], columns=header, dtype=object).iloc[:, named]
     require(len(top) > place + 1, f"{path} has a header and no rows.")
 
 
-def _without_total(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
+def _without_footer(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
     for row, following in itertools.pairwise(itertools.chain(rows, [(0, [])])):
+        if not following[1] and row[1] == ["```"]:  # ends a table that was copied from Markdown
+            return
         if not following[1] and column_key(next(filter(None, row[1]))).rstrip(":") in _TOTALS:
             raise UserError(
                 f"{path}, line {row[0]} looks like a row of totals. Delete it, or move it up if it is data."

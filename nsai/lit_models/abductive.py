@@ -12,17 +12,19 @@ from torch import Tensor, nn
 from nsai.abduction import Batch, Evaluation, Examples, KnowledgeBase, Reasoner, SearchLimits, TrainingOutput
 from nsai.abduction.evaluation import evaluate
 from nsai.abduction.examples import ABSENT
-from nsai.abduction.explanation import Prediction, explain
+from nsai.abduction.explanation import Explanation, explain
 from nsai.abduction.knowledge import Symbol
 from nsai.abduction.losses import consistency_loss, label_loss
 from nsai.abduction.metrics import ReadingMetrics
 from nsai.abduction.reader import SymbolReader
 from nsai.abduction.teacher import Lesson, Teacher, mean_reading
+from nsai.datamodules import AbductionData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
 from nsai.lit_models.base import Learner
 from nsai.lit_models.muon import MuonAdamW
 from nsai.networks.modes import evaluating
+from nsai.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +94,7 @@ class AbductiveLearner(Learner):
     def setup(self, stage: str) -> None:
         self.reasoner = Reasoner(self.reasoner.knowledge, self._search)  # the knowledge may have been changed
         if stage == "fit":
-            if (data := getattr(self.trainer, "datamodule", None)) is None:
-                raise UserError("Pass the examples as a DataModule: `fit(model, datamodule=...)`.")
-            self._adapt_to(data.examples("train"))
+            self._adapt_to(self.data_of(AbductionData).examples("train"))
 
     def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
         hidden = {id(matrix) for matrix in self.reader.hidden_matrices()}
@@ -162,7 +162,7 @@ class AbductiveLearner(Learner):
     def test_step(self, batch: Batch) -> Evaluation:
         return self.validation_step(batch)
 
-    def predict_step(self, batch: Batch) -> list[Prediction]:
+    def predict_step(self, batch: Batch) -> list[Prediction[Explanation]]:
         if not batch:  # a rank with nothing to predict
             return []
         return list(explain(self.reasoner, self._completed(batch), self(batch), self.checks_only))

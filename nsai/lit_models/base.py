@@ -1,24 +1,27 @@
 """What the methods share: the optimiser and its schedule, seeding, sparse logging and checkpoint loading."""
 
-import inspect
 import logging
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import torch
-from jsonargparse import ArgumentParser
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
-from torch import Tensor
+from torch import Tensor, nn
 from torchmetrics import Metric
 
+from nsai.datamodules import Data
 from nsai.errors import UserError, require
-from nsai.io.checkpoints import FORMAT, KEY, foreign_classes, only_trusted_imports, read_checkpoint
+from nsai.io.checkpoints import FORMAT, KEY, read_checkpoint
+from nsai.io.trust import rebuilt
+from nsai.prediction import Prediction
 
 log = logging.getLogger(__name__)
+
+D = TypeVar("D", bound=Data)
 
 
 class Learner(LightningModule):
@@ -31,6 +34,7 @@ class Learner(LightningModule):
         predicts: Whether ``predict`` can use it.
         prefers_bf16: Whether the command line trains and scores in bfloat16 where that is native.
         run_folder: Under the command line, the folder of this run or of its checkpoint.
+        preprocessing: What the training data settled about reading inputs, such as its features' means.
     """
 
     monitor = "val/accuracy"
@@ -51,6 +55,24 @@ class Learner(LightningModule):
         self._seed = torch.initial_seed()
         self._total_steps = math.inf
         self._concerns: list[str] = []
+        self.preprocessing: dict[str, Any] = {}
+
+    def predict(self, path: str | Path, data: Data) -> list[Prediction[Any]]:
+        """What ``nsai predict`` gives for a file or a folder, which ``data`` reads."""
+        device, data.predict_input = self.device, Path(path)
+        trainer = Trainer(accelerator=device.type, devices=[device.index] if device.index else 1, barebones=True)
+        batches = cast(list[list[Prediction[Any]]], trainer.predict(self, datamodule=data))
+        self.to(device)  # Lightning leaves a model on the CPU
+        return [record for batch in batches for record in batch]
+
+    def data_of(self, kind: Callable[..., D]) -> D:
+        """The DataModule that is being run, which must be of that kind."""
+        data = getattr(self.trainer, "datamodule", None)
+        require(
+            isinstance(data, cast(type, kind)),
+            f"{type(self).__name__} needs a DataModule of the kind {kind.__name__}, not {type(data).__name__}.",
+        )
+        return cast(D, data)
 
     @property
     def progress(self) -> float:
@@ -91,13 +113,14 @@ class Learner(LightningModule):
 
     def on_train_epoch_end(self) -> None:
         """Comes before any checkpoint of the epoch."""
-        if not all(parameter.isfinite().all() for parameter in self.parameters()):
-            raise diverged(self.global_step)
+        trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        self._require_finite(self._losses + nn.utils.get_total_norm(trained, math.inf))
 
     def on_train_epoch_start(self) -> None:
         # Dropout and augmentation then differ across ranks, and repeat after a resume.
         entropy = np.random.SeedSequence([self._seed, self.current_epoch, self.global_rank])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
+        self._losses = torch.zeros((), device=self.device)
 
     def touching_all(self, loss: Tensor) -> Tensor:
         """DDP wants a gradient for every parameter, whatever a step leaves out."""
@@ -107,12 +130,20 @@ class Learner(LightningModule):
 
     def log_sparsely(self, loss: Tensor, **others: Tensor) -> None:
         """Log only on the steps that the logger writes: one ``self.log`` costs as much as a small network."""
+        self._losses += loss.detach()  # a NaN stays in the sum, so no step has to wait for its own check
         if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
-            if not loss.isfinite():
-                raise diverged(self.global_step)
+            self._require_finite(self._losses)
             self.log("train/loss", loss, prog_bar=True, batch_size=1)
             for name, value in others.items():
                 self.log(f"train/{name}", value, batch_size=1)
+
+    def _require_finite(self, value: Tensor) -> None:
+        """All ranks stop together."""
+        require(
+            self.trainer.strategy.reduce_boolean_decision(bool(value.isfinite())),
+            f"Training diverged: the loss or the weights are NaN or infinite by step {self.global_step}. "
+            "The checkpoints hold the last sound epoch, if there was one. Lower --model.lr, and check the inputs.",
+        )
 
     def log_scores(self, stage: str, scores: Mapping[str, Tensor]) -> None:
         """Log scores that are already the same on every rank, without Lightning syncing them again."""
@@ -147,9 +178,13 @@ class Learner(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(KEY, {}).update(format=FORMAT, seed=self._seed)
+        if self.preprocessing:
+            checkpoint[KEY]["preprocessing"] = self.preprocessing
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._seed = checkpoint[KEY]["seed"]
+        if (saved := checkpoint[KEY].get("preprocessing", {})) != self.preprocessing:  # or the data is read again
+            self.preprocessing = saved
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         try:
@@ -172,26 +207,8 @@ class Learner(LightningModule):
         """
         checkpoint = read_checkpoint(checkpoint_path)
         config = checkpoint[KEY].get("config")
-        stored = config["model"]["init_args"] if config else checkpoint.get("hyper_parameters", {})
-        stored = {name: value for name, value in stored.items() if name not in arguments}
-        required = [name for name, p in inspect.signature(cls).parameters.items() if p.default is p.empty]
-        lacking = [name for name in required if name not in stored | arguments]
-        lacking += [name for name, value in stored.items() if foreign_classes(value)]
-        passed = ", ".join(f"{name}=..." for name in lacking)
-        require(not lacking, f"{checkpoint_path} cannot rebuild your own objects. Pass them: {passed}.")
-
-        parser = ArgumentParser(exit_on_error=False)
-        parser.add_class_arguments(cls, "model", skip=set(arguments), instantiate=False)
-        with only_trusted_imports():
-            built = parser.instantiate(parser.parse_object({"model": stored}))
-        model = cls(**vars(built.model), **arguments)
+        stored = config["model"] if config else {"init_args": checkpoint.get("hyper_parameters", {})}
+        model = rebuilt(cls, stored, arguments, checkpoint_path)
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"])
         return model.to(map_location).eval()
-
-
-def diverged(step: int) -> UserError:
-    return UserError(
-        f"Training diverged: the loss or the weights are NaN or infinite by step {step}. "
-        "The checkpoints hold the last sound epoch, if there was one. Lower --model.lr, and check the inputs."
-    )

@@ -8,8 +8,9 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 
+from nsai.callbacks.ranks import in_input_order
 from nsai.datamodules.fewshot.base import FewShotData
-from nsai.errors import UserError, require
+from nsai.errors import require
 from nsai.fewshot import Evaluation, ImageBatch, Representation, Trials
 from nsai.fewshot.evaluation import score
 from nsai.io.checkpoints import KEY
@@ -50,10 +51,7 @@ class EpisodicLearner(Learner, ABC):
 
     @property
     def data(self) -> FewShotData:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, FewShotData):
-            raise UserError(f"{type(self).__name__} needs few-shot data, such as nsai.datamodules.ImageFolders.")
-        return data
+        return self.data_of(FewShotData)
 
     def setup(self, stage: str) -> None:
         if stage != "predict":  # an impossible episode is refused before any work
@@ -90,7 +88,7 @@ class EpisodicLearner(Learner, ABC):
         if not len(batch.ids):  # a rank with nothing to embed
             return None
         representation = self.represent(batch.images)
-        self._represented.append({"ids": batch.ids, **representation})
+        self._represented.append(dict(representation))
         return representation
 
     def test_step(self, batch: ImageBatch) -> Representation | None:
@@ -121,11 +119,8 @@ class EpisodicLearner(Learner, ABC):
 
     def _gathered(self) -> Representation:
         """Every rank's batches, in the order of the images."""
-        strategy, batches = self.trainer.strategy, self._represented
-        if (ranks := self.trainer.world_size) > 1:
-            mine = move_data_to_device(batches, "cpu")
-            batches = [batch for rank in range(ranks) for batch in strategy.broadcast(mine, src=rank)]
-            batches.sort(key=lambda batch: int(batch["ids"][0]))
+        mine = move_data_to_device(self._represented, "cpu") if self.trainer.world_size > 1 else self._represented
+        batches = in_input_order(self.trainer, mine)
         self._represented = []
         joined = {key: torch.cat([batch[key] for batch in batches]).to(self.device) for key in batches[0]}
         return cast(Representation, joined)

@@ -20,9 +20,8 @@ class MuonAdamW(torch.optim.AdamW):
     def __init__(
         self, matrices: Sequence[Tensor], others: Sequence[Tensor], muon_lr: float, lr: float, weight_decay: float
     ) -> None:
-        groups: list[dict[str, Any]] = [{"params": matrices, "lr": muon_lr}, {"params": others}]
-        super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
-        self._step_supports_amp_scaling = False  # so that fp16's gradients arrive unscaled
+        groups: list[dict[str, Any]] = [{"params": matrices, "lr": muon_lr}, {"params": others, "fused": True}]
+        super().__init__(groups, lr, weight_decay=weight_decay)  # were it all fused, fp16's gradients would stay scaled
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         loss = closure() if closure else None

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from nsai.datamodules import ProofData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
 from nsai.lit_models.base import Learner
@@ -33,9 +34,9 @@ class ProofLearner(Learner):
     means: Means
 
     def setup(self, stage: str) -> None:
-        examples = getattr(getattr(self.trainer, "datamodule", None), "examples", None)
+        examples = self.data_of(ProofData).examples
         require(
-            examples is None or isinstance(examples, self.takes),
+            isinstance(examples, self.takes),
             f"A {type(self).__name__} takes {self.takes.__name__}, not {type(examples).__name__}. Set --data.examples.",
         )
 
@@ -67,7 +68,7 @@ class Helper(ProofLearner):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint[KEY]["role"] = self.trainer.datamodule.examples.role  # type: ignore[attr-defined]
+        checkpoint[KEY]["role"] = self.data_of(ProofData).examples.role
 
     def predict_step(self, batch: Batch[Problem]) -> NoReturn:
         raise UserError("This model only guides a prover. Predict with the checkpoint of the prover's run.")

@@ -13,9 +13,9 @@ from nsai.errors import UserError, require
 from nsai.fewshot import (
     Episode,
     EpisodeOutput,
+    Explanation,
     FuzzyEmbedding,
     ImageSet,
-    Prediction,
     Queries,
     Representation,
     Trials,
@@ -29,6 +29,7 @@ from nsai.io.checkpoints import KEY
 from nsai.lit_models.episodic import EpisodicLearner
 from nsai.networks.modes import evaluating
 from nsai.networks.pretrained import Pretrained
+from nsai.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +173,7 @@ class PrototypeLearner(EpisodicLearner):
         names = list(support.names or map(str, range(len(support))))
         self.gallery = Gallery(embeddings.cpu(), support.labels, list(support.classes), names, support.digest)
 
-    def classify(self, queries: Queries) -> list[Prediction]:
+    def classify(self, queries: Queries) -> list[Prediction[Explanation]]:
         if self.gallery is None:
             raise UserError("Name the classes to choose among with --data.support, a folder of class folders.")
         with torch.no_grad():
@@ -189,7 +190,7 @@ class PrototypeLearner(EpisodicLearner):
         if support and not (self.gallery and self.gallery.digest == support.digest):
             self.enrol(support)
 
-    def predict_step(self, queries: Queries) -> list[Prediction]:
+    def predict_step(self, queries: Queries) -> list[Prediction[Explanation]]:
         return self.classify(queries) if queries else []  # a rank may have nothing to predict
 
     def on_train_epoch_start(self) -> None:

@@ -17,13 +17,14 @@ from nsai.io.checkpoints import KEY, read_checkpoint
 from nsai.lit_models.proof_helpers import ProofLearner
 from nsai.networks import PairScorer
 from nsai.networks.modes import evaluating
+from nsai.prediction import Prediction
 from nsai.proofs.batches import Batch, ProverOutput, TrainingOutput
 from nsai.proofs.chooser import Chooser
 from nsai.proofs.entailer import Entailer
 from nsai.proofs.examples import EntailerExamples, Lesson
 from nsai.proofs.judges import PROXY, NamedJudge
 from nsai.proofs.metrics import ProofScores
-from nsai.proofs.records import drawn_prediction, prediction_record
+from nsai.proofs.records import Explanation, drawn_prediction, prediction_record
 from nsai.proofs.search import ProofSearch
 from nsai.proofs.settings import Search
 from nsai.proofs.trees import Problem, Proof
@@ -121,7 +122,7 @@ class Prover(ProofLearner):
         self.means.update(proofs)
         return {"proofs": proofs}
 
-    def predict_step(self, problems: Batch[Problem]) -> list[dict[str, Any]]:
+    def predict_step(self, problems: Batch[Problem]) -> list[Prediction[Explanation]]:
         records = list(map(prediction_record, self.prove(list(problems))))
         for record in records if self.trainer.is_global_zero else ():
             self._drawn += 1

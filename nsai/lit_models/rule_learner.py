@@ -8,9 +8,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
+from nsai.datamodules import RuleData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
 from nsai.lit_models.base import Learner
+from nsai.prediction import Prediction
 from nsai.rules import RuleBase, load_rules
 from nsai.rules.binding import Binding
 from nsai.rules.calibration import Calibration, calibrated_offsets
@@ -22,7 +24,7 @@ from nsai.rules.losses import Penalties, Progress, joint_loss, pretraining_loss
 from nsai.rules.metrics import DecisionMetrics
 from nsai.rules.model import Layout, RuleModel, conclusions_of
 from nsai.rules.perception import Perception, width_of
-from nsai.rules.prediction import predictions
+from nsai.rules.prediction import Explanation, predictions
 from nsai.rules.settings import Learning, Semantics
 
 _LOGITS = "model.engine.weights.logits"
@@ -81,7 +83,7 @@ class RuleLearner(Learner):
         self.can_pretrain = False
         self.calibration = Calibration()
         self._encoder = [encoder or nn.Identity()]  # in a list until it is part of the model, to register it once
-        self._labelled = 0
+        self._labelled, self._fitting = 0, False
 
     @property
     def binding(self) -> Binding:
@@ -90,13 +92,13 @@ class RuleLearner(Learner):
         return self.model.binding
 
     def setup(self, stage: str) -> None:
-        if stage != "fit":
+        self._fitting = stage == "fit"
+        if not self._fitting:
             return
-        if (data := getattr(self.trainer, "datamodule", None)) is None:
-            raise UserError("Pass the cases as a DataModule: `fit(model, datamodule=...)`.")
+        data = self.data_of(RuleData)
         rules = self.rules = self.rules or data.default_rules()
         binding = self.binding if hasattr(self, "model") else data.bind(rules)
-        cases: Cases = data.cases("train", binding)
+        cases = data.cases("train", binding)
         self._labelled = int(cases.labelled.sum())
         require(
             self._labelled > 0,
@@ -119,6 +121,10 @@ class RuleLearner(Learner):
                 rules, layout, width_of(self._encoder[0], sample) if layout.outputs and sample is not None else 0
             )
         self.can_pretrain = self.residual or not cases.labels[:, self.model.perceived.facts].isnan().all()
+
+    def teardown(self, stage: str) -> None:
+        super().teardown(stage)
+        self._fitting = False
 
     def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
         network = set(self.model.perception.parameters() if self.model.perception else ())
@@ -146,7 +152,7 @@ class RuleLearner(Learner):
 
     def validation_step(self, cases: Cases) -> Verdict:
         verdict = self.test_step(cases)
-        if self.calibrate and self.trainer.state.fn == "fit":
+        if self.calibrate and self._fitting:
             self.calibration.update(verdict["scores"], cases.labels[:, self.model.decision.facts])
         return verdict
 
@@ -176,7 +182,7 @@ class RuleLearner(Learner):
     def on_predict_start(self) -> None:
         self._explainer = self.explainer()
 
-    def predict_step(self, cases: Cases) -> list[dict[str, Any]]:
+    def predict_step(self, cases: Cases) -> list[Prediction[Explanation]]:
         return list(predictions(self.model, self._explainer, cases)) if cases else []
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -199,7 +205,7 @@ class RuleLearner(Learner):
         written = load_rules(saved["rules"])
         rules, layout = self.rules or written, Layout(**saved["layout"])
         unchanged = rules.as_dict() == saved["rules"] and asdict(self.learning) == saved["learning"]
-        if self._trainer and self._trainer.state.fn == "fit":
+        if self._fitting:
             require(
                 unchanged and layout == self.model.layout,
                 "A run cannot be resumed with other rules, labels or `learning`. To carry the learned weights over, "

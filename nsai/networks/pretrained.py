@@ -70,7 +70,7 @@ class Pretrained(nn.Module, ABC):
         """Torch calls this before it loads the submodules, so the model is there in time for its weights."""
         import transformers
 
-        saved = json.loads(state)
+        saved = json.loads(state, object_hook=_without_code)
         self.preprocessing = saved["preprocessing"]
         if not self.is_loaded:
             config = transformers.AutoConfig.for_model(**saved["config"])
@@ -80,6 +80,11 @@ class Pretrained(nn.Module, ABC):
     def _adopt(self, model: nn.Module) -> None:
         self.model = model.to(self.get_buffer("_place").device).requires_grad_(not self.frozen)
         self.train(self.training)  # transformers hands models over in evaluation mode
+
+
+def _without_code(settings: dict[str, Any]) -> dict[str, Any]:
+    """A model's config can name a kernel on the hub, which transformers would fetch and import."""
+    return {key: value for key, value in settings.items() if "_implementation" not in key}
 
 
 class PretrainedImageEncoder(Pretrained):

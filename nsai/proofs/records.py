@@ -1,11 +1,18 @@
 """Proofs as JSON records, and drawn as text."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 from nsai.io.outline import outline
+from nsai.prediction import Prediction
 from nsai.proofs.official import HYPOTHESIS, as_prediction, named_steps
 from nsai.proofs.trees import Facts, Proof, ScoredStep, Step, leaves_of
+
+
+class Explanation(TypedDict):
+    cut_off: bool
+    weak: bool
+    rejections: dict[str, int]
 
 
 def tree_record(steps: Sequence[Step | ScoredStep], facts: Facts) -> dict[str, Any]:
@@ -20,7 +27,7 @@ def tree_record(steps: Sequence[Step | ScoredStep], facts: Facts) -> dict[str, A
     }
 
 
-def prediction_record(proof: Proof) -> dict[str, Any]:
+def prediction_record(proof: Proof) -> Prediction[Explanation]:
     tree = tree_record(proof.steps, proof.problem.facts)
     return {
         "id": proof.problem.id,

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import snowballstemmer
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,7 +14,13 @@ from nsai.networks.pretrained_text import PretrainedText, by_length
 STEM_BITS = 24
 _WORD = re.compile(r"\w+")
 _KEPT_SENTENCES = 50_000
-_stem = functools.lru_cache(100_000)(snowballstemmer.stemmer("english").stemWord)
+
+
+@functools.lru_cache(100_000)
+def _stem(word: str) -> str:
+    import snowballstemmer  # slow to import, and the other methods need none
+
+    return snowballstemmer.stemmer("english").stemWord(word)
 
 
 def stems_of(text: str) -> list[str]:

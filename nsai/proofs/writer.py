@@ -54,14 +54,7 @@ class Writer(PretrainedText):
     def _adopt(self, model: Any) -> None:
         super()._adopt(model)
         model.get_decoder().set_attn_implementation("eager")  # for one token at a time, the fused kernel is slower
-
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *others: Any) -> None:
-        """Built from a config, T5 shares its output layer with its embeddings. flan-T5 has two of its own."""
-        super()._load_from_state_dict(state, prefix, *others)
-        head = state.get(f"{prefix}model.lm_head.weight")
-        tied = head is not None and self.model.lm_head.weight is self.model.shared.weight
-        if tied and not state[f"{prefix}model.shared.weight"].equal(head):
-            self.model.lm_head.weight = nn.Parameter(torch.empty_like(self.model.shared.weight))
+        model.register_load_state_dict_pre_hook(_untie_where_saved_apart)
 
     def loss(self, prompts: Sequence[Prompt], answers: Sequence[Prompt]) -> Tensor:
         """The mean over the answers' tokens."""
@@ -116,3 +109,11 @@ class Writer(PretrainedText):
         tokens = [self.tokenizer.token_to_id(f"<extra_id_{number}>") for number in range(_SENTINELS)]
         require(None not in tokens, f"{self.name} has no sentinel tokens. The Entailer needs a T5 model.")
         return {token: n if n < MOST_SENTENCES else Mark(n) for n, token in enumerate(tokens)}
+
+
+def _untie_where_saved_apart(model: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Built from a config, T5 shares its output layer with its embeddings. flan-T5 has two of its own."""
+    head = state.get(f"{prefix}lm_head.weight")
+    tied = head is not None and model.lm_head.weight is model.shared.weight
+    if tied and not state[f"{prefix}shared.weight"].equal(head):
+        model.lm_head.weight = nn.Parameter(torch.empty_like(model.shared.weight))

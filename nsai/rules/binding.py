@@ -37,7 +37,6 @@ class Binding:
         self.cells = {n: [fact.id] for n, (fact, source) in pairs if source == "column"}
         self.cells |= {n: condition.columns for n, condition in self._conditions.items()}
         self.perceived = [fact.id for _, (fact, source) in pairs if source == "perception"]
-        self.signature = (base.facts, base.exclusive, self.sources)  # all that the values read depend on
         self._label_columns = {column_key(fact.id): n for n, (fact, _) in pairs if n not in self.cells}
         self._group_columns = {column_key(g.id): g for g in base.exclusive if base.index[g.facts[0]] not in self.cells}
         self.input_columns = list(dict.fromkeys(name for names in self.cells.values() for name in names))

@@ -1,16 +1,23 @@
 """A trained model's answers in the rule file's own names, each with its evidence chain."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import torch
 
+from nsai.prediction import Prediction
 from nsai.rules.cases import Cases
-from nsai.rules.evidence import Explainer, rounded
+from nsai.rules.evidence import Evidence, Explainer, rounded
 from nsai.rules.model import RuleModel
 
 
-def predictions(model: RuleModel, explainer: Explainer, cases: Cases) -> Iterator[dict[str, Any]]:
+class Explanation(TypedDict):
+    conclusions: dict[str, float | None]  # each one's confidence, None if it is undetermined
+    evidence: Evidence
+    converged: NotRequired[bool]  # there only if a cycle had not settled
+
+
+def predictions(model: RuleModel, explainer: Explainer, cases: Cases) -> Iterator[Prediction[Explanation]]:
     """``prediction`` is the class where the conclusions are one exclusive group, and else the list that hold."""
     decision, verdict = model.decision, model(cases)
     inference, holds, undetermined = verdict["inference"], verdict["holds"], verdict["undetermined"]
@@ -33,10 +40,13 @@ def predictions(model: RuleModel, explainer: Explainer, cases: Cases) -> Iterato
             if thresholds[column] is not None:
                 evidence[name]["decision"]["threshold"] = thresholds[column]
         holding = [name for name, yes in zip(decision.ids, decided, strict=True) if yes]
-        explanation = {"conclusions": dict(zip(decision.ids, extras["final"][row], strict=True)), "evidence": evidence}
+        conclusions = dict(zip(decision.ids, extras["final"][row], strict=True))
+        explanation = Explanation(conclusions=conclusions, evidence=evidence)
+        if not inference.converged:
+            explanation["converged"] = False
         yield {
             "id": cases.names[row],
             "prediction": next(iter(holding), None) if single or (not holding and open_rows[row]) else holding,
             "confidence": round(sureness[row], 6),
-            "explanation": explanation if inference.converged else explanation | {"converged": False},
+            "explanation": explanation,
         }

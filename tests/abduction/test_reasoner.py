@@ -122,12 +122,16 @@ def test_search_is_exact_within_each_slots_top_symbols(seed, top_k):
     assert_matches_brute_force(reasoner, allowed, weights, [result], [3])
 
 
-def test_search_says_so_and_copes_with_any_number_of_readings(caplog):
+def test_search_says_so_and_is_refused_among_too_many_readings(caplog):
     truth = torch.randint(10, (30,))
     weights = torch.nn.functional.one_hot(truth, 10) * 9.0
     weights[4, (truth[4] + 1) % 10] = 9.5
+    with pytest.raises(UserError, match=r"10\^30 readings.*StepwiseKnowledgeBase"):
+        Reasoner(DigitSum()).abduce(weights[None], [int(truth.sum())])
     with caplog.at_level(logging.WARNING):
-        best = Reasoner(DigitSum()).abduce(weights[None], [int(truth.sum())], hard=True)
+        best = Reasoner(DigitSum(), SearchLimits(max_searched=1e31)).abduce(
+            weights[None], [int(truth.sum())], hard=True
+        )
     assert best.posterior[0].argmax(-1).tolist() == truth.tolist()
     assert "10^30 readings" in caplog.text
     assert "top 4 symbols" in caplog.text

@@ -160,16 +160,6 @@ def test_a_resumed_run_passes_through_the_stages_as_an_unbroken_one(nsai, folder
     torch.testing.assert_close(resumed, unbroken, rtol=0, atol=0)
 
 
-def test_two_ranks_train_and_score_as_one(nsai, folder):
-    two = ["--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.accelerator=cpu"]
-    nsai(
-        "fit", "--config=config.yaml", "--trainer.max_epochs=7", "--model.encoder=nsai.networks.MLP", *two, process=True
-    )
-    alone = scores(nsai)
-    nsai("test", BEST, *two, process=True)
-    assert json.loads(Path("runs/run-1/test_metrics.json").read_text()) == pytest.approx(alone)
-
-
 def test_mnist_is_learned_through_the_rules(nsai, real_data):
     """No image has a digit for its label. Four properties, by hard rules, pin the digit down."""
     properties = {

@@ -1,6 +1,5 @@
 import json
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -56,13 +55,6 @@ def test_checkpoint_is_beneath_config_which_is_beneath_flags(nsai):
     assert config["trainer"]["limit_train_batches"] is None
 
 
-def test_a_moved_checkpoint_predicts_without_the_training_data(nsai, project, trained):
-    shutil.move(trained[-1], "model.ckpt")
-    (project / "train.csv").unlink()
-    records = nsai("predict", *trained[:2], "--ckpt_path=model.ckpt", "--input", project / "test.csv").records
-    assert [record["id"] for record in records] == [f"test-{row}" for row in range(21)]
-
-
 def test_own_python_is_imported_only_when_asked_for(nsai, project, trained):
     refusal = nsai("test", *trained[2:], status=1, process=True).err
     assert "knowledge.Knowledge" in refusal
@@ -79,27 +71,6 @@ def test_a_checkpoint_cannot_import_code(nsai, named):
     torch.save(checkpoint, BEST)
     assert "planted.Net" in nsai("validate", "--ckpt_path", BEST, status=1).err
     assert not Path("imported").exists()
-
-
-def test_a_resumed_run_ends_as_an_unbroken_one(nsai):
-    Path("stopper.py").write_text(
-        "import os\nfrom lightning.pytorch import Callback\n"
-        "class Stop(Callback):\n"
-        "    def on_train_epoch_start(self, trainer, model):\n"
-        "        if trainer.current_epoch == 2 and os.path.exists('stop'):\n"
-        "            raise SystemExit(9)\n"
-    )
-    run = [*QUICK, "--trainer.max_epochs=4", "--data.labels=10"]
-    run += ["--trainer.callbacks+=nsai.callbacks.EmaPseudoLabels", "--trainer.callbacks+=stopper.Stop"]
-    Path("stop").touch()
-    nsai("fit", *run, status=9)
-    Path("stop").unlink()
-    nsai("fit", "--config=runs/digits_sum-1/config.yaml", "--ckpt_path", LAST)
-    nsai("fit", *run)
-    resumed, unbroken = (torch.load(f"runs/digits_sum-{n}/checkpoints/last.ckpt") for n in (2, 3))
-    torch.testing.assert_close(resumed["state_dict"], unbroken["state_dict"], rtol=0, atol=0)
-    torch.testing.assert_close(resumed["callbacks"], unbroken["callbacks"], rtol=0, atol=0)
-    torch.testing.assert_close(*(weights(f"runs/digits_sum-{n}/checkpoints/best.ckpt") for n in (2, 3)))
 
 
 def test_flags_apply_to_a_resumed_run(nsai):

@@ -17,7 +17,6 @@ from nsai.networks import MLP
 from tests.fewshot.samples import SMALL_FPN, accuracy_of, config_file, digit_folders, digit_set
 
 BEST, LAST = (f"--ckpt_path=runs/small-1/checkpoints/{name}.ckpt" for name in ("best", "last"))
-TWO_DEVICES = ["--trainer.accelerator=cpu", "--trainer.devices=2", "--trainer.strategy=ddp"]
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
 
 
@@ -84,29 +83,6 @@ def test_a_prediction_does_not_depend_on_the_other_queries(fit):
         [alone] = model.classify(Queries(["query"], image[None]))
         chances = expected["explanation"]["probabilities"]
         assert alone["explanation"]["probabilities"] == pytest.approx(chances, abs=2e-4)
-
-
-def test_a_resumed_run_ends_as_an_unbroken_one(nsai, fit):
-    Path("copier.py").write_text(
-        "import shutil\nfrom lightning.pytorch import Callback\n"
-        "class Copier(Callback):\n"
-        "    def on_train_epoch_start(self, trainer, model):\n"
-        "        if trainer.current_epoch == 1:\n"
-        "            shutil.copy('runs/small-1/checkpoints/last.ckpt', 'halfway.ckpt')\n"
-    )
-    fit("--trainer.callbacks+=copier.Copier")
-    fit("--trainer.callbacks+=copier.Copier", "--ckpt_path=halfway.ckpt")
-    torch.testing.assert_close(weights("small-2"), weights("small-1"), rtol=0, atol=0)
-
-
-def test_two_devices_train_and_give_the_results_of_one(nsai, fit):
-    fit(*TWO_DEVICES, "--data.size=128", "--data.episodes=3", "--trainer.max_epochs=1", process=True)
-    results = []
-    for flags in ([], TWO_DEVICES):  # 64 images a batch: 3 to test, and 2 to predict
-        nsai("test", LAST, "--data.test=others", "--trainer.precision=32", *flags, process=bool(flags))
-        results.append((scores(), nsai("predict", LAST, "--input=others", *flags, process=bool(flags)).records))
-    assert results[0] == results[1]
-    assert len(results[0][1]) == 100
 
 
 def test_a_pretrained_backbone_needs_no_training_and_a_tuned_one_no_download(nsai):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import torch
@@ -42,8 +43,8 @@ def write_trees(path, count, seed=0):
             print(json.dumps(record), file=file)
 
 
-def _save_tokenizer(folder, specials, single, pair):
-    vocabulary = {word: number for number, word in enumerate([*specials, *WORDS])}
+def _save_tokenizer(folder, specials, known, single, pair):
+    vocabulary = {word: number for number, word in enumerate([*specials, *known])}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, "<unk>"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.add_special_tokens(specials)
@@ -52,15 +53,18 @@ def _save_tokenizer(folder, specials, single, pair):
     return len(vocabulary)
 
 
-def write_models(folder):
-    """Leaves ``t5`` and ``bert`` in the folder."""
+def write_models(folder, text=""):
+    """Leaves ``t5`` and ``bert`` in the folder. They know the words of ``text`` too."""
+    known = list(dict.fromkeys([*WORDS, *re.findall("[a-z]+", text)]))
     torch.manual_seed(0)
     specials = ["<pad>", "</s>", "<unk>", "<s>"]
-    words = _save_tokenizer(folder / "bert", specials, "<s> $A </s>", "<s> $A </s> $B:1 </s>:1")
+    words = _save_tokenizer(folder / "bert", specials, known, "<s> $A </s>", "<s> $A </s> $B:1 </s>:1")
     sizes = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     config = BertConfig(vocab_size=words, num_labels=1, initializer_range=0.5, **sizes)
     BertForSequenceClassification(config).save_pretrained(folder / "bert")
-    words = _save_tokenizer(folder / "t5", specials + [f"<extra_id_{n}>" for n in range(100)], "$A </s>", "$A $B")
+    words = _save_tokenizer(
+        folder / "t5", specials + [f"<extra_id_{n}>" for n in range(100)], known, "$A </s>", "$A $B"
+    )
     sizes = {"d_model": 48, "d_kv": 12, "d_ff": 64, "num_layers": 2, "num_heads": 4}
     T5ForConditionalGeneration(T5Config(vocab_size=words, decoder_start_token_id=0, **sizes)).save_pretrained(
         folder / "t5"

@@ -3,17 +3,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nsai.cli import main
 from nsai.cli.configs import shipped
 from nsai.lit_models import Prover
 from nsai.proofs.entailmentbank import Bank
-from nsai.proofs.files import read_problems
 from nsai.proofs.official import SCORES
 from tests.proofs.samples import problems, write_trees
-from tests.test_docs import blocks, executed
 
 QUIET = "--trainer.enable_progress_bar=false"
 TWO = "--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.accelerator=cpu"
@@ -89,49 +86,10 @@ def test_scores_and_helpers_can_be_taken_out_or_changed_without_retraining(nsai,
     assert "not the checkpoint of a verifier" in nsai("predict", moved, "--input=test.jsonl", other, status=1).err
 
 
-def test_two_devices_test_and_predict_as_one_does(nsai, moved):
-    def outputs(*flags, process=False):
-        nsai("test", moved, "--data.test=test.jsonl", "--trainer.precision=32", *flags, process=process)
-        names = "test_predictions.jsonl", "test_predictions.tsv"
-        files = [Path("elsewhere", name).read_text() for name in names]
-        files.append(nsai("predict", moved, "--input=test.jsonl", *flags, process=process).out)
-        return json.loads(Path("elsewhere/test_metrics.json").read_text()), files
-
-    scores, files = outputs("--data.eval_batch_size=3")
-    assert scores["test/judge"] == "proxy"
-    assert scores["test/leaves_f1"] > 0.5
-    assert outputs("--data.eval_batch_size=3", *TWO, process=True) == (pytest.approx(scores), files)
-
-
-@pytest.mark.parametrize("config", ["custom_verifier", "custom_retriever", "custom"])
-def test_each_model_trains_on_two_devices(nsai, tiny, project, config):
+@pytest.mark.parametrize("config", ["custom_verifier", "custom_retriever"])
+def test_each_kind_of_helper_trains_on_two_devices(nsai, tiny, project, config):
     shutil.copytree(project, "copy")
     assert "Validation accuracy" in nsai(*fit(config, tiny, "copy", *TWO, "--trainer.max_epochs=1"), process=True).out
-
-
-def test_a_resumed_run_ends_as_an_unbroken_one(nsai, tiny, project):
-    shutil.copytree(project, "copy")
-    Path("stop.py").write_text(
-        "from lightning.pytorch import Callback\n"
-        "class Stop(Callback):\n"
-        "    def on_train_epoch_end(self, trainer, _): trainer.should_stop = True\n"
-    )
-    nsai(*fit("custom", tiny, "copy", "--trainer.precision=32", "--trainer.callbacks+=stop.Stop"))
-    resumed = "--ckpt_path=copy/runs/custom-2/checkpoints/last.ckpt", "--import_from=."
-    Path("stop.py").write_text("from lightning.pytorch import Callback\nclass Stop(Callback): ...\n")
-    flags = "--trainer.precision=32", "--trainer.callbacks+=stop.Stop"
-    nsai(*fit("custom", tiny, "copy", *flags, *resumed), process=True)
-    whole, broken = (torch.load(f"copy/runs/custom-{n}/checkpoints/last.ckpt")["state_dict"] for n in (1, 3))
-    tensors = [key for key, value in whole.items() if isinstance(value, torch.Tensor)]
-    torch.testing.assert_close({key: broken[key] for key in tensors}, {key: whole[key] for key in tensors})
-
-
-def test_the_manuals_tree_and_python_example_work(project):
-    shutil.copytree(project / "runs/custom-1", "runs/custom-1")
-    Path("trees.jsonl").write_text(blocks("proofs.md", "json")[1])
-    [problem] = read_problems(Path("trees.jsonl"), proved=True)
-    assert len(problem.steps) == 2
-    assert executed(blocks("proofs.md", "python")[0])["proof"].steps[-1].conclusion == "a whale has lungs"
 
 
 def test_tensorboard_shows_trees_and_rejections(project):

@@ -4,7 +4,7 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,14 +14,12 @@ from nsai.abduction.examples import ABSENT
 from nsai.datamodules.abduction.manifest import Manifest
 from nsai.datamodules.abduction.rows import Row, examples_of
 from nsai.datamodules.augmentation import Augmentation
-from nsai.datamodules.base import Data
-from nsai.datamodules.batching import Batches, InOrder
+from nsai.datamodules.base import Data, Split
+from nsai.datamodules.batching import Batches
 from nsai.errors import UserError, require
 from nsai.io.archives import files_under
 from nsai.io.images import is_image
 from nsai.io.tables import TableFormat
-
-Split = Literal["train", "val", "test"]
 
 _TRAINING_INPUTS = 128
 _EVALUATION_INPUTS = 1024
@@ -48,14 +46,7 @@ class AbductionData(Data):
         super().__init__()
         require(batch_size is None or batch_size > 0, f"batch_size must be at least 1, not {batch_size}.")
         require(rehearsal >= 0, f"rehearsal must be at least 0, not {rehearsal}.")
-        self.batch_size, self.augmentation, self.rehearsal, self.table = (
-            batch_size,
-            augmentation,
-            rehearsal,
-            table,
-        )
-        self.features: list[str] | None = None  # the names of a feature row's columns, once a table gave them
-        self._splits: dict[Split, Examples] = {}
+        self.batch_size, self.augmentation, self.rehearsal, self.table = batch_size, augmentation, rehearsal, table
 
     @abstractmethod
     def load(self, split: Split) -> Examples:
@@ -71,23 +62,19 @@ class AbductionData(Data):
 
     @property
     def reasoner(self) -> Reasoner:
-        reasoner = getattr(self.trainer and self.trainer.lightning_module, "reasoner", None)
-        if not isinstance(reasoner, Reasoner):
-            raise UserError(f"{type(self).__name__} takes its symbols from an AbductiveLearner in a Trainer.")
-        return reasoner
+        return self.learners("reasoner", Reasoner, "an AbductiveLearner")
 
     def examples(self, split: Split) -> Examples:
         """The split, with labels in the terms of the knowledge that is being trained with."""
-        if split not in self._splits:
-            self._splits[split] = self.load(split)
-        examples = self._splits[split]
+        examples = self.remembered(split, lambda: self.load(split))
         return examples.in_terms_of(self.reasoner.symbols) if self.trainer else examples
 
     def train_dataloader(self) -> Batches[Batch]:
         examples = self.examples("train")
         size = self.batch_size or _holding(_TRAINING_INPUTS, examples)
-        sampler = self.shuffled(len(examples), size)
-        return Batches(lambda ids: examples.batch(ids)._replace(rehearsal=examples.rehearsal(self.rehearsal)), sampler)
+        return self.shuffled(
+            lambda ids: examples.batch(ids)._replace(rehearsal=examples.rehearsal(self.rehearsal)), len(examples), size
+        )
 
     def val_dataloader(self) -> Batches[Batch]:
         return self.in_order("val")
@@ -98,7 +85,7 @@ class AbductionData(Data):
     def in_order(self, split: Split) -> Batches[Batch]:
         """This rank's share of the split."""
         examples = self.examples(split)
-        return Batches(examples.batch, InOrder(len(examples), _holding(_EVALUATION_INPUTS, examples), self.shard))
+        return self.ordered(examples.batch, len(examples), _holding(_EVALUATION_INPUTS, examples))
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if not (self.trainer and self.trainer.training):
@@ -107,10 +94,8 @@ class AbductionData(Data):
         return batch._replace(inputs=self.augmentation(batch.inputs), rehearsal=rehearsal)
 
     def manifest_rows(self, path: Path) -> Iterator[Row]:
-        manifest = Manifest(path, self.reasoner, self.table, self.symbol_image, self.features)
-        for row in manifest:
-            self.features = manifest.features
-            yield row
+        features = self.preprocessing.setdefault("features", [])
+        return iter(Manifest(path, self.reasoner, self.table, self.symbol_image, features))
 
     def batches_from(self, path: Path) -> Iterator[Batch]:
         pictured = path.is_dir() or is_image(path)
@@ -127,13 +112,6 @@ class AbductionData(Data):
             inputs = self.picture_inputs(picture)
             name = picture.relative_to(path).as_posix() if path.is_dir() else picture.name
             yield Row(name, list(inputs), [ABSENT] * len(inputs), None)
-
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"features": self.features}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        self.features = state_dict["features"]
 
 
 def _holding(inputs: int, examples: Examples) -> int:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from nsai.abduction import Examples
-from nsai.datamodules.abduction.base import AbductionData, Split
+from nsai.datamodules.abduction.base import AbductionData
 from nsai.datamodules.abduction.rows import examples_of
-from nsai.datamodules.base import held_out
+from nsai.datamodules.base import Split, held_out
 from nsai.errors import UserError, require
 from nsai.io.images import read_image
 
@@ -85,8 +85,8 @@ class AbductionFiles(AbductionData):
     def load(self, split: Split) -> Examples:
         if split == "test" or self.files["val"]:
             return self._read(split)
-        self._splits["train"], self._splits["val"] = _hold_out(self._read("train"), self.val_fraction, self.seed)
-        return self._splits[split]
+        parts = self.remembered("held out", lambda: _hold_out(self._read("train"), self.val_fraction, self.seed))
+        return parts[split == "val"]
 
     def _read(self, split: Split) -> Examples:
         if (path := self.files[split]) is None:

@@ -12,9 +12,8 @@ from nsai.abduction import Examples
 from nsai.abduction.examples import ABSENT
 from nsai.abduction.knowledge import Result
 from nsai.abduction.tasks import Luhn
-from nsai.datamodules.abduction.base import Split
 from nsai.datamodules.abduction.handwriting import Handwriting
-from nsai.datamodules.base import held_out
+from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.mnist import Digits, load_mnist
 from nsai.errors import require
 

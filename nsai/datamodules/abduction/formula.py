@@ -9,8 +9,8 @@ from torch import Tensor
 
 from nsai.abduction import Examples
 from nsai.abduction.tasks import Equation
-from nsai.datamodules.abduction.base import Split
 from nsai.datamodules.abduction.digits import DigitTask, written
+from nsai.datamodules.base import Split
 from nsai.errors import require
 
 WIDTH, HEIGHT, TILE = 120, 40, 16

@@ -13,10 +13,9 @@ from nsai.abduction import Examples
 from nsai.abduction.examples import ABSENT
 from nsai.abduction.results import matches
 from nsai.abduction.tasks import Arithmetic
-from nsai.datamodules.abduction.base import Split
 from nsai.datamodules.abduction.handwriting import Handwriting
 from nsai.datamodules.abduction.rows import padded
-from nsai.datamodules.base import held_out
+from nsai.datamodules.base import Split, held_out
 from nsai.errors import UserError
 from nsai.io.archives import DAMAGE, files_under, members
 from nsai.io.cache import cached

@@ -31,7 +31,7 @@ class Manifest:
         reasoner: Knows the symbols, and what kind of value a result is.
         form: What the user has settled about a table.
         read_image: Turns a file into an input.
-        features: The feature names that the rows must have, if a model was trained on some.
+        features: The feature names that the rows must have. If it is empty, the first row fills it.
     """
 
     def __init__(
@@ -40,9 +40,9 @@ class Manifest:
         reasoner: Reasoner,
         form: TableFormat,
         read_image: Callable[[Path], Tensor],
-        features: list[str] | None = None,
+        features: list[str],
     ) -> None:
-        self.features = features
+        self._features = features
         self._path, self._reasoner, self._form = path, reasoner, form
         self._numbers = Numbers(form.decimal)
         self._image = functools.lru_cache(_KEPT_IMAGES)(lambda name: read_image(path.parent / name.replace("\\", "/")))
@@ -88,10 +88,10 @@ class Manifest:
 
     def _feature_row(self, item: Any) -> Tensor:
         if isinstance(item, dict):
-            self.features = self.features or list(item)
-            if lacking := [name for name in self.features if item.get(name) in (None, "")]:
+            self._features[:] = self._features or item
+            if lacking := [name for name in self._features if item.get(name) in (None, "")]:
                 raise ValueError(f"an input has no value for the feature {lacking[0]!r}")
-            item = [item[name] for name in self.features]
+            item = [item[name] for name in self._features]
         if not (isinstance(item, list) and item and all(isinstance(v, str | int | float) for v in item)):
             raise ValueError("an input must be an image path or a flat list of numbers")
         row = torch.tensor([float(self._numbers.plain(v) if isinstance(v, str) else v) for v in item])

@@ -1,38 +1,23 @@
 """What the few-shot DataModules share: training episodes, evaluation batches, and the support folder."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from nsai.datamodules.augmentation import Augmentation
-from nsai.datamodules.base import Data
-from nsai.datamodules.batching import Batches, InOrder
+from nsai.datamodules.base import Data, Split
+from nsai.datamodules.batching import Batches
 from nsai.datamodules.fewshot.files import class_folders, decoded, images_under
 from nsai.errors import UserError, require
 from nsai.fewshot import Corruption, Episode, EpisodeSampler, ImageBatch, ImageSet, Queries, Trials
 from nsai.fewshot.images import images_at_once
 from nsai.io.images import read_image
 
-Split = Literal["train", "val", "test"]
-
 _MOST_ON_DEVICE = 2**31  # bytes
-
-
-class Epochs:
-    """Makes each epoch's episodes when the first is asked for: on a resume, the epoch is not set before that."""
-
-    def __init__(self, episodes: Callable[[], Iterator[Episode]], length: int) -> None:
-        self._episodes, self._length = episodes, length
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __iter__(self) -> Iterator[Episode]:
-        yield from self._episodes()
 
 
 class FewShotData(Data):
@@ -65,7 +50,6 @@ class FewShotData(Data):
         require(episodes > 0, f"episodes must be at least 1, not {episodes}.")
         self.support, self.episodes = support and Path(support), episodes
         self.augmentation, self.turned, self.corruption = augmentation, turned, corruption
-        self._splits: dict[Split, ImageSet] = {}
         self._trained_support: str | None = None
 
     @abstractmethod
@@ -85,9 +69,7 @@ class FewShotData(Data):
         return read_image(source, self.size, self.channels)
 
     def images(self, split: Split) -> ImageSet:
-        if split not in self._splits:
-            self._splits[split] = self.load(split)
-        return self._splits[split]
+        return self.remembered(split, lambda: self.load(split))
 
     def trials(self, split: Split) -> dict[str, Trials]:
         return {name: self.corruption.of_trials(trials) for name, trials in self.clean_trials(split).items()}
@@ -105,7 +87,7 @@ class FewShotData(Data):
 
     @property
     def epoch_seed(self) -> list[int]:
-        return [self.order_seed, self.trainer.current_epoch if self.trainer else 0]
+        return [self.order_seed, self.epoch]
 
     @property
     def episode_indices(self) -> range:
@@ -126,7 +108,7 @@ class FewShotData(Data):
                     images.index_select(0, ids.flatten()).unflatten(0, ids.shape), classes, sampler.shape.shot
                 )
 
-        return Epochs(episodes, len(mine))
+        return Batches(episodes, len(mine))
 
     def val_dataloader(self) -> Batches[ImageBatch]:
         return self._in_order("val")
@@ -140,7 +122,7 @@ class FewShotData(Data):
         def cut(ids: Tensor) -> ImageBatch:
             return ImageBatch(ids, self.corruption.of_images(images.index_select(0, ids), seed=int(ids[:1].sum())))
 
-        return Batches(cut, InOrder(len(images), images_at_once(self.size), self.shard))
+        return self.ordered(cut, len(images), images_at_once(self.size))
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if not isinstance(batch, Episode):

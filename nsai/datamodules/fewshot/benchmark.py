@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nsai.datamodules.fewshot.base import FewShotData, Split
+from nsai.datamodules.base import Split
+from nsai.datamodules.fewshot.base import FewShotData
 from nsai.errors import require
 from nsai.fewshot import EpisodeSampler, EpisodeShape, Trials
 

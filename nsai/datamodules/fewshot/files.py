@@ -83,7 +83,7 @@ def class_folders(support: Path, others: Path | None, split: str, read: Reader, 
         )
     files = [*own, *more]
     return ImageSet(
-        cached(variant, files, lambda: decoded(files, read)),
+        cached(f"{variant} {support.absolute()} {others and others.absolute()}", files, lambda: decoded(files, read)),
         torch.tensor([labels[name] for name in [*own.values(), *more.values()]]),
         list(labels),
         [file.relative_to(support).as_posix() for file in own] + [str(file) for file in more],

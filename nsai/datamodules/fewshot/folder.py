@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from nsai.datamodules.base import held_out
-from nsai.datamodules.fewshot.base import FewShotData, Split
+from nsai.datamodules.base import Split, held_out
+from nsai.datamodules.fewshot.base import FewShotData
 from nsai.errors import UserError, require
 from nsai.fewshot import EpisodeSampler, EpisodeShape, ImageSet, Trials
 

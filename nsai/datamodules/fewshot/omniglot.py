@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsai.datamodules.fewshot.base import Split
+from nsai.datamodules.base import Split
 from nsai.datamodules.fewshot.benchmark import Benchmark
 from nsai.datamodules.fewshot.files import decoded
 from nsai.fewshot import ImageSet

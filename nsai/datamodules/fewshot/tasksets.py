@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsai.datamodules.fewshot.base import Epochs, Split
+from nsai.datamodules.base import Split
+from nsai.datamodules.batching import Batches
 from nsai.datamodules.fewshot.benchmark import Benchmark
 from nsai.errors import UserError, require
 from nsai.fewshot import Episode, ImageSet
@@ -52,7 +53,7 @@ class Tasksets(Benchmark):
         return ImageSet(torch.stack(images), torch.from_numpy(places), list(map(str, classes)))
 
     def train_dataloader(self) -> Iterable[Episode]:
-        return Epochs(self._episodes, len(self.episode_indices))
+        return Batches(self._episodes, len(self.episode_indices))
 
     def _episodes(self) -> Iterator[Episode]:
         shot = self.train_shot or self.shot

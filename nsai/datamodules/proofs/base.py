@@ -6,17 +6,15 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from random import Random
-from typing import Any, Literal
+from typing import Any
 
-from nsai.datamodules.base import Data
-from nsai.datamodules.batching import Batches, InOrder
+from nsai.datamodules.base import Data, Split
+from nsai.datamodules.batching import Batches
 from nsai.errors import require
 from nsai.proofs.batches import Batch
 from nsai.proofs.examples import Examples
 from nsai.proofs.files import read_facts, read_problems
 from nsai.proofs.trees import Facts, Problem
-
-Split = Literal["train", "val", "test"]
 
 
 class ProofData(Data):
@@ -42,7 +40,8 @@ class ProofData(Data):
 
     def facts(self) -> Facts | None:
         """For the user's problems that have no sentences of their own."""
-        return read_facts(Path(self.facts_file), self.encoding) if self.facts_file else None
+        path = self.facts_file
+        return self.remembered(path, lambda: read_facts(Path(path), self.encoding)) if path else None
 
     def training_problems(self) -> list[Problem]:
         """A smaller fraction is a part of each larger one, and the same for every model and seed."""
@@ -50,8 +49,21 @@ class ProofData(Data):
         Random(0).shuffle(problems)
         return problems[: math.ceil(self.train_fraction * len(problems))]
 
-    def train_dataloader(self) -> "_Epochs":
-        return _Epochs(self)
+    def train_dataloader(self) -> Batches[Batch[Any]]:
+        """New examples for each epoch, in as many batches each time."""
+        problems, (rank, ranks) = self.training_problems(), self.shard
+        count = sum(1 for _ in self.examples.draw(problems, Random(0)))
+        require(count > 0, "The training trees give no examples.")
+        steps = math.ceil(count / (self.batch_size * ranks))
+
+        def epoch() -> Iterator[Batch[Any]]:
+            rng, batches = Random(f"{self.order_seed} {self.epoch}"), steps * ranks
+            drawn = list(self.examples.draw(problems, rng))
+            rng.shuffle(drawn)
+            drawn *= math.ceil(batches / len(drawn))  # repeats only where a batch would be empty
+            return (Batch(drawn[batch::batches]) for batch in range(rank, batches, ranks))
+
+        return Batches(epoch, steps)
 
     def val_dataloader(self) -> Batches[Batch[Any]]:
         return self._in_order("val")
@@ -66,27 +78,4 @@ class ProofData(Data):
 
     def _in_order(self, split: Split) -> Batches[Batch[Any]]:
         items = self.examples.for_evaluation(self.problems(split))
-        sampler = InOrder(len(items), self.eval_batch_size, self.shard)
-        return Batches(lambda ids: Batch([items[n] for n in ids.tolist()]), sampler)
-
-
-class _Epochs:
-    """New examples for each epoch, in as many batches each time."""
-
-    def __init__(self, data: ProofData) -> None:
-        self._data, self._problems = data, data.training_problems()
-        count = sum(1 for _ in data.examples.draw(self._problems, Random(0)))
-        require(count > 0, "The training trees give no examples.")
-        self._steps = math.ceil(count / (data.batch_size * data.shard.ranks))
-
-    def __len__(self) -> int:
-        return self._steps
-
-    def __iter__(self) -> Iterator[Batch[Any]]:
-        data, (rank, ranks) = self._data, self._data.shard
-        rng = Random(f"{data.order_seed} {data.epoch}")
-        drawn, count = list(data.examples.draw(self._problems, rng)), self._steps * ranks
-        rng.shuffle(drawn)
-        drawn *= math.ceil(count / len(drawn))  # repeats only where a batch would be empty
-        for batch in range(rank, count, ranks):
-            yield Batch(drawn[batch::count])
+        return self.ordered(lambda ids: Batch([items[n] for n in ids.tolist()]), len(items), self.eval_batch_size)

@@ -1,8 +1,10 @@
+"""The user's own trees."""
+
 from collections.abc import Sequence
 from pathlib import Path
 
-from nsai.datamodules.base import held_out
-from nsai.datamodules.proofs.base import ProofData, Split
+from nsai.datamodules.base import Split, held_out
+from nsai.datamodules.proofs.base import ProofData
 from nsai.errors import UserError
 from nsai.proofs.examples import EntailerExamples, Examples
 from nsai.proofs.files import read_problems
@@ -44,7 +46,7 @@ class ProofFiles(ProofData):
     def problems(self, split: Split) -> Sequence[Problem]:
         if split == "test" or self.files["val"]:
             return self._read(split)
-        problems = self._read("train")
+        problems = self.remembered("train", lambda: self._read("train"))
         # Two proofs of one hypothesis stay on the same side.
         hypotheses = list(dict.fromkeys(problem.hypothesis for problem in problems))
         wanted = {hypotheses[n] for n in held_out(len(hypotheses), self.val_fraction, seed=0)[split == "val"].tolist()}

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from nsai.datamodules.proofs.base import ProofData, Split
+from nsai.datamodules.base import Split
+from nsai.datamodules.proofs.base import ProofData
 from nsai.errors import require
 from nsai.proofs.entailmentbank import Bank
 from nsai.proofs.examples import EntailerExamples, Examples

@@ -4,15 +4,15 @@ import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nsai.datamodules.base import Data
-from nsai.datamodules.batching import Batches, InOrder
-from nsai.datamodules.rules.features import Encoding, encode, measure
+from nsai.datamodules.base import Data, Split
+from nsai.datamodules.batching import Batches
+from nsai.datamodules.rules.features import encode, measure
 from nsai.errors import UserError, require, suggestion
 from nsai.io.images import read_image
 from nsai.io.tables import TableFormat, column_key
@@ -23,7 +23,6 @@ from nsai.rules.columns import Columns, read_columns
 
 log = logging.getLogger(__name__)
 
-Split = Literal["train", "val", "test"]
 
 _EVALUATION_CASES = 512
 
@@ -60,8 +59,6 @@ class RuleData(Data):
         self.image_size, self.channels, self.id_column = image_size, channels, id_column
         self.batch_size, self.table = batch_size, table
         self.network_columns = [name for name in (*features, text, image) if name]
-        self._encoding: Encoding | None = None
-        self._splits: dict[Split, tuple[Binding, Cases]] = {}
 
     @abstractmethod
     def load(self, split: Split, rules: RuleBase) -> Columns:
@@ -86,9 +83,10 @@ class RuleData(Data):
 
     def cases(self, split: Split, binding: Binding | None = None) -> Cases:
         binding = binding or self._binding
-        if split not in self._splits or self._splits[split][0].signature != binding.signature:
-            self._splits[split] = binding, self._cases_of(self.load(split, binding.base), binding, labelled=True)
-        return self._splits[split][1]
+        return self.remembered(
+            (split, binding.base, *binding.perceived),
+            lambda: self._cases_of(self.load(split, binding.base), binding, labelled=True),
+        )
 
     def sample(self) -> Cases:
         """Training cases from all over the table, the same each time."""
@@ -99,9 +97,10 @@ class RuleData(Data):
         cases = self.cases("train")
         labelled, bare = cases.labelled.nonzero().view(-1), cases._replace(cells={})
         rehearsed = self.batch_size // 2 if 2 * len(labelled) < len(cases.ids) else 0
-        return Batches(
+        return self.shuffled(
             lambda ids: bare.select(torch.cat([ids, labelled[torch.randint(len(labelled), (rehearsed,))]])),
-            self.shuffled(len(cases.ids), self.batch_size),
+            len(cases.ids),
+            self.batch_size,
         )
 
     def val_dataloader(self) -> Batches[Cases] | list[Cases]:
@@ -117,7 +116,7 @@ class RuleData(Data):
     def in_order(self, split: Split) -> Batches[Cases]:
         """This rank's share of the split."""
         cases = self.cases(split)
-        return Batches(cases.select, InOrder(len(cases.ids), _EVALUATION_CASES, self.shard))
+        return self.ordered(cases.select, len(cases.ids), _EVALUATION_CASES)
 
     def read(self, path: Path, rules: RuleBase, chunk_rows: int = _EVALUATION_CASES) -> Iterator[Columns]:
         known = named_columns(rules) | set(map(column_key, self.network_columns))
@@ -129,20 +128,9 @@ class RuleData(Data):
             yield self._cases_of(columns, self._binding, labelled=False, first=first)
             first += len(columns)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"encoding": self._encoding}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        if self._encoding != state_dict["encoding"]:
-            self._encoding, self._splits = state_dict["encoding"], {}
-
     @property
     def _binding(self) -> Binding:
-        binding = getattr(self.trainer and self.trainer.lightning_module, "binding", None)
-        if not isinstance(binding, Binding):
-            raise UserError(f"{type(self).__name__} takes its rules from a RuleLearner in a Trainer.")
-        return binding
+        return self.learners("binding", Binding, "a RuleLearner")
 
     def _cases_of(self, columns: Columns, binding: Binding, labelled: bool, first: int = 0) -> Cases:
         binding.check(columns.frame.columns, columns.origin)
@@ -164,8 +152,9 @@ class RuleData(Data):
 
     def _inputs(self, columns: Columns) -> Tensor | list[str] | None:
         if self.features:
-            self._encoding = self._encoding or measure(columns, self.features)
-            return encode(columns, self._encoding)
+            if "encoding" not in self.preprocessing:
+                self.preprocessing["encoding"] = measure(columns, self.features)
+            return encode(columns, self.preprocessing["encoding"])
         if self.image:
             folder, paths = Path(columns.origin).parent, zip(columns.frame.index, columns.text(self.image), strict=True)
             return torch.stack([self._image(folder, name, f"{columns.origin}, line {line}") for line, name in paths])

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nsai.datamodules.base import held_out
-from nsai.datamodules.rules.base import RuleData, Split
+from nsai.datamodules.base import Split, held_out
+from nsai.datamodules.rules.base import RuleData
 from nsai.errors import UserError, require
 from nsai.io.cells import Numbers
 from nsai.io.datasets import Source
@@ -55,7 +55,7 @@ class _SplitTable(RuleData):
 
     def load(self, split: Split, rules: RuleBase) -> Columns:
         path = self.source.locate(self.root)
-        frame = _checked(self.source, path, self.rows, lambda: self._frame(path))
+        frame = self.remembered(path, lambda: _checked(self.source, path, self.rows, lambda: self._frame(path))).copy()
         order = np.random.default_rng(self.seed).permutation(self.rows)
         test, labelled, unlabelled = np.split(order, [self.test_rows, self.test_rows + self.labels])
         val = labelled[:0]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from nsai.datamodules.base import held_out
-from nsai.datamodules.rules.base import RuleData, Split
+from nsai.datamodules.base import Split, held_out
+from nsai.datamodules.rules.base import RuleData
 from nsai.errors import UserError
 from nsai.io.tables import column_key
 from nsai.rules import RuleBase

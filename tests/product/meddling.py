@@ -1,0 +1,76 @@
+"""Callbacks that watch a run, or wreck it."""
+
+import os
+import resource
+import signal
+from pathlib import Path
+
+import torch
+from lightning.pytorch import Callback
+
+from nsai.errors import UserError
+
+
+class Spy(Callback):
+    """Saves what its rank was given in each epoch, and its weights at the end."""
+
+    def on_train_start(self, trainer, model):
+        self.seen = {"examples": [], "stages": [], "table": None}
+
+    def on_train_batch_start(self, trainer, model, batch, index):
+        if hasattr(batch, "ids"):
+            examples = batch.ids[: trainer.datamodule.batch_size].tolist()
+        elif hasattr(batch, "images"):
+            examples = batch.classes.tolist()
+        else:
+            examples = [repr(lesson.step) for lesson in batch]
+        self.seen["examples"].append(examples)
+        self.seen["stages"].append(getattr(model, "stage", None))
+        self.seen["table"] = getattr(model, "fixed_targets", None)
+
+    def on_train_end(self, trainer, model):
+        torch.save(self.seen | {"weights": list(model.parameters())}, f"rank{trainer.global_rank}.pt")
+
+
+class Outputs(Callback):
+    """Holds the last output of each kind of step."""
+
+    seen = {}
+
+    def on_train_batch_end(self, trainer, model, outputs, *_):
+        self.seen["training_step"] = model, outputs
+
+    def on_validation_batch_end(self, trainer, model, outputs, *_):
+        self.seen["validation_step"] = model, outputs
+
+    def on_predict_batch_end(self, trainer, model, outputs, *_):
+        self.seen["predict_step"] = model, outputs
+
+
+class _Fatal:
+    def __reduce__(self):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+class Accident(Callback):
+    """In the second epoch, does what the file ``accident`` says, if there is one."""
+
+    def due(self, trainer):
+        return Path("accident").read_text() if trainer.current_epoch == 1 and Path("accident").exists() else None
+
+    def on_train_batch_end(self, trainer, model, *_):
+        match self.due(trainer):
+            case "SIGKILL" | "SIGINT" | "SIGTERM" as name:
+                os.kill(os.getpid(), getattr(signal, name))
+            case "full disk":
+                resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+            case "NaN":
+                for parameter in model.parameters():
+                    if parameter.requires_grad:
+                        parameter.data.fill_(torch.nan)
+            case "mistake on rank 0" | "mistake on rank 1" as name if name[-1] == str(trainer.global_rank):
+                raise UserError("A row is wrong.")
+
+    def on_save_checkpoint(self, trainer, model, checkpoint):
+        if self.due(trainer) == "SIGKILL while saving":
+            checkpoint["fatal"] = _Fatal()
