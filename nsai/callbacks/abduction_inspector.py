@@ -1,5 +1,6 @@
 """What abduction is doing, in TensorBoard."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -84,22 +85,26 @@ def _correction(batch: Batch, evaluation: Evaluation, row: int) -> _Correction:
     result = batch.results[row]
     stated = "" if result is None else f"\n= {result:.6g}" if isinstance(result, float) else f"\n= {result!s:.14}"
     window = slice(first, first + _SLOTS_SHOWN)
-    return _Correction(inputs, raw[window].tolist(), corrected[window].tolist(), f"{batch.names[row]!s:.16}{stated}")
+    return _Correction(inputs, raw[window].tolist(), corrected[window].tolist(), f"id {batch.names[row]!s:.14}{stated}")
 
 
 def _corrections_figure(corrections: Sequence[_Correction], names: Sequence[str]) -> "Figure":
-    slots = max(len(correction.raw) for correction in corrections)
-    figure = new_figure(1.6 + 0.8 * slots, 0.9 * len(corrections))
-    axes = figure.add_subplot(xlim=(-2, slots), ylim=(1.3 * len(corrections), 0))
+    """Short examples stand side by side."""
+    width = 2 + max(len(correction.raw) for correction in corrections)  # with room for the title
+    columns = max(min(_SLOTS_SHOWN // width, len(corrections)), 1)
+    rows = math.ceil(len(corrections) / columns)
+    figure = new_figure(0.7 * width * columns, 0.95 * rows)
+    axes = figure.add_subplot(xlim=(0, width * columns), ylim=(1.3 * rows, 0))
     axes.set_axis_off()
-    for row, (inputs, raw, corrected, title) in enumerate(corrections):
-        top = 1.3 * row
-        axes.text(-0.15, top + 0.45, title, ha="right", va="center", fontsize=8, parse_math=False)
+    for number, (inputs, raw, corrected, title) in enumerate(corrections):
+        top, start = 1.3 * (number // columns), 2 + width * (number % columns)
+        axes.text(start - 0.15, top + 0.45, title, ha="right", va="center", fontsize=8, parse_math=False)
         for slot, (old, new) in enumerate(zip(raw, corrected, strict=True)):
+            left = start + slot
             if slot in inputs:
-                axes.imshow(_picture(inputs[slot]).numpy(), cmap="gray", extent=(slot, slot + 0.9, top + 0.9, top))
+                axes.imshow(_picture(inputs[slot]).numpy(), cmap="gray", extent=(left, left + 0.9, top + 0.9, top))
             text, colour = (names[old], "black") if old == new else (f"{names[old]}→{names[new]}", "crimson")
-            axes.text(slot + 0.45, top + 0.95, text, ha="center", va="top", color=colour, parse_math=False)
+            axes.text(left + 0.45, top + 0.95, text, ha="center", va="top", color=colour, parse_math=False)
     return figure
 
 

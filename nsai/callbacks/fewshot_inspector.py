@@ -37,7 +37,9 @@ class FewShotInspector(Inspector):
             if isinstance(rules, FuzzyRules):
                 firing = evaluation.representation["firing"].cpu()
                 busiest = firing.mean(dim=0).argsort(descending=True)
-                board.add_scalar("fewshot/mean_firing", firing.mean(), step)
+                board.add_scalar("fewshot/top_firing", firing.amax(dim=1).mean(), step)
+                if rules.literal:  # otherwise the firings add up to 1
+                    board.add_scalar("fewshot/mean_firing", firing.mean(), step)
                 add_figure(board, "fewshot/rule_firing", _firing_figure(evaluation, firing[:, busiest]), step)
                 add_figure(board, "fewshot/memberships", _membership_figure(rules, busiest[:_RULES]), step)
         if is_last_epoch(trainer) and evaluation.representation["embeddings"].ndim == 2:
@@ -84,8 +86,8 @@ def _episode_figure(evaluation: Evaluation) -> "Figure":
             draw(trials.query[episode, query], left, top)
             if wrong[episode, query]:
                 axes.bar(left, 0.9, 0.9, top, align="edge", fill=False, edgecolor="crimson", linewidth=2.5)
-                given = f"→ {predictions[episode, query] + 1}"
-                axes.text(left + 0.45, top + 0.97, given, ha="center", va="top", color="crimson")
+                given = f"→ row {predictions[episode, query] + 1}"
+                axes.text(left + 0.45, top + 0.97, given, ha="center", va="top", color="crimson", fontsize=8)
     return figure
 
 

@@ -115,12 +115,13 @@ class Learner(LightningModule):
         """Comes before any checkpoint of the epoch."""
         trained = [parameter for parameter in self.parameters() if parameter.requires_grad]
         self._require_finite(self._losses + nn.utils.get_total_norm(trained, math.inf))
+        self.log_scores("train", {"epoch_loss": self._losses / max(self._steps, 1)})
 
     def on_train_epoch_start(self) -> None:
         # Dropout and augmentation then differ across ranks, and repeat after a resume.
         entropy = np.random.SeedSequence([self._seed, self.current_epoch, self.global_rank])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
-        self._losses = torch.zeros((), device=self.device)
+        self._losses, self._steps = torch.zeros((), device=self.device), 0
 
     def touching_all(self, loss: Tensor) -> Tensor:
         """DDP wants a gradient for every parameter, whatever a step leaves out."""
@@ -131,6 +132,7 @@ class Learner(LightningModule):
     def log_sparsely(self, loss: Tensor, **others: Tensor) -> None:
         """Log only on the steps that the logger writes: one ``self.log`` costs as much as a small network."""
         self._losses += loss.detach()  # a NaN stays in the sum, so no step has to wait for its own check
+        self._steps += 1
         if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
             self._require_finite(self._losses)
             self.log("train/loss", loss, prog_bar=True, batch_size=1)

@@ -10,8 +10,10 @@ from nsai.rules.rulebase import RuleBase
 MAX_FACTS = 300
 
 
+_LEGEND = "● a rule, sized by its weight     ■ a hard rule     dashed: not     thin: a weak premise"
+
+
 def draw_rules(base: RuleBase) -> Figure:
-    """A dot is a rule, sized by its weight. A dashed red line is a negation; a thin line, a weak premise."""
     depth = defaultdict(int, {fact: level for level, stratum in enumerate(base.strata, 1) for fact in stratum.facts})
     ordered = [fact for stratum in base.strata for fact in stratum.facts]
     used = dict.fromkeys(need for fact in ordered for need in base.needs(fact))
@@ -26,8 +28,9 @@ def draw_rules(base: RuleBase) -> Figure:
         height |= {fact: (n + 0.5) * rows / len(column) for n, fact in enumerate(sorted(column, key=pull.__getitem__))}
 
     figure = Figure(figsize=(min(1.5 + 2.4 * len(columns), 200), 0.8 + 0.3 * rows))
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.8, len(columns) - 0.4), ylim=(rows + 0.3, -0.3))
+    axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.8, len(columns) - 0.4), ylim=(rows + 0.9, -0.3))
     axes.set_axis_off()
+    axes.text(-0.7, rows + 0.6, _LEGEND, size=7, color="dimgrey")
     for fact, rules in base.supports.items():
         for order, number in enumerate(rules):
             rule, premises = base.rules[number], base.premises[number]

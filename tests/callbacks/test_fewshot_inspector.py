@@ -14,7 +14,7 @@ def test_a_run_leaves_pictures_lambda_and_a_projector(nsai):
 
     events = EventAccumulator("runs/small-1").Reload()
     assert set(events.Tags()["images"]) == {"fewshot/episode", "fewshot/rule_firing", "fewshot/memberships"}
-    assert {"train/lambda", "val/accuracy_branch_off", "fewshot/mean_firing"} <= set(events.Tags()["scalars"])
+    assert {"train/lambda", "val/accuracy_branch_off", "fewshot/top_firing"} <= set(events.Tags()["scalars"])
     [projected] = Path("runs/small-1").rglob("tensors.tsv")
     assert np.loadtxt(projected).shape == (41, 256)
     assert set(projected.with_name("metadata.tsv").read_text().splitlines()) == {"$8 ^$", "one", "three"}
