@@ -7,6 +7,7 @@ one problem's beams and candidates.
 """
 
 import argparse
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -38,6 +39,7 @@ def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, bf16: 
     prover = Prover.load_from_checkpoint(checkpoint, DEVICE)
     if together == 1:
         prover.entailer.writer.decode = generate
+        prover.search = dataclasses.replace(prover.search, exhaustive=True)
     batches = [problems[start : start + together] for start in range(0, len(problems), together)]
     with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
         prover.prove(Bank().problems(1, "train")[:2])  # a warm-up, which also casts the weights once for both

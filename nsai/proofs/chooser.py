@@ -154,12 +154,15 @@ class Chooser(nn.Module):
     def _shortlists(self, subsets: Sequence[Subset], anchored: bool) -> list[Sequence[str]]:
         """If ``anchored``, a set starts near its goal, so that remote look-alikes cannot crowd the beam."""
         shortlists: list[Sequence[str]] = [question.pool for question, _ in subsets]
-        for positions, index, scores in self._pool_scores(subsets):
-            for position, best in zip(positions, scores.topk(_SHORTLIST).indices.tolist(), strict=True):
-                shortlists[position] = [index.pool[n] for n in best]
+        asking = []
         for position, (question, members) in enumerate(subsets):
             if anchored and not members:
                 shortlists[position] = self._nearest(question)
+            else:
+                asking.append(position)
+        for positions, index, scores in self._pool_scores([subsets[position] for position in asking]):
+            for position, best in zip(positions, scores.topk(_SHORTLIST).indices.tolist(), strict=True):
+                shortlists[asking[position]] = [index.pool[n] for n in best]
         return shortlists
 
     def _nearest(self, question: Question) -> list[str]:

@@ -16,6 +16,14 @@ from nsai.proofs.words import stems_of
 from nsai.proofs.writer import MOST_SENTENCES, Mark, Piece, Prompt, Writer, Written
 
 
+class Draft(NamedTuple):
+    """What is known of a next step before anything is written."""
+
+    question: Question
+    premises: Sentences = ()
+    p: float = 1.0  # the most that its P can be
+
+
 class Proposal(NamedTuple):
     step: Step
     p: float
@@ -40,11 +48,15 @@ class Entailer(nn.Module, ABC):
     def loss(self, lessons: Sequence[Lesson]) -> dict[str, Tensor]:
         """The named parts of the loss."""
 
+    def draft(self, questions: Sequence[Question], beams: int) -> list[list[Draft]]:
+        """For each question, the drafts that `propose` can write out."""
+        return [[Draft(question)] for question in questions]
+
     @abstractmethod
     def propose(
-        self, questions: Sequence[Question], beams: int, wordings: int, written: Written
+        self, drafts: Sequence[Draft], beams: int, wordings: int, written: Written
     ) -> list[list[Proposal | Malformed]]:
-        """Each question's next steps. ``written`` holds what this search has generated so far."""
+        """Each draft's steps. ``written`` holds what this search has generated so far."""
 
 
 class TextEntailer(Entailer):
@@ -67,8 +79,9 @@ class TextEntailer(Entailer):
         return {"writing": self.writer.loss(prompts, answers)}
 
     def propose(
-        self, questions: Sequence[Question], beams: int, wordings: int, written: Written
+        self, drafts: Sequence[Draft], beams: int, wordings: int, written: Written
     ) -> list[list[Proposal | Malformed]]:
+        questions = [draft.question for draft in drafts]
         prompts = [_prompt(question.goal, question.pool) for question in questions]
         self.writer.write(prompts, beams, written)
         return [
@@ -111,26 +124,27 @@ class PointingEntailer(Entailer):
             losses["writing"] = self.writer.loss(prompts, [_ending(step, question) for question, step in unfinished])
         return losses
 
-    def propose(
-        self, questions: Sequence[Question], beams: int, wordings: int, written: Written
-    ) -> list[list[Proposal | Malformed]]:
-        picks = [
-            (number, _in_pool_order(premises, questions[number]), chance)
-            for number, chosen in enumerate(self.chooser.choose(questions))
-            for premises, chance in chosen.likeliest(beams)
+    def draft(self, questions: Sequence[Question], beams: int) -> list[list[Draft]]:
+        return [
+            [
+                Draft(question, _in_pool_order(premises, question), chance)
+                for premises, chance in chosen.likeliest(beams)
+            ]
+            for question, chosen in zip(questions, self.chooser.choose(questions), strict=True)
         ]
-        prompts = {
-            (number, premises): _writing_prompt(premises, questions[number])
-            for number, premises, _ in picks
-            if not _is_all(premises, questions[number])
-        }
-        self.writer.write(list(prompts.values()), wordings, written)
-        proposals: list[list[Proposal | Malformed]] = [[] for _ in questions]
-        for number, premises, chance in picks:
-            prompt = prompts.get((number, premises))
-            endings = written[prompt] if prompt else [((Mark.DONE,), 1.0)]
-            proposals[number] += [_ended(premises, ending, questions[number], chance * p) for ending, p in endings]
-        return proposals
+
+    def propose(
+        self, drafts: Sequence[Draft], beams: int, wordings: int, written: Written
+    ) -> list[list[Proposal | Malformed]]:
+        prompts = [
+            () if _is_all(premises, asked) else _writing_prompt(premises, asked) for asked, premises, _ in drafts
+        ]
+        self.writer.write(list(filter(None, prompts)), wordings, written)
+        endings = (written[prompt] if prompt else [((Mark.DONE,), 1.0)] for prompt in prompts)
+        return [
+            [_ended(premises, ending, question, chance * p) for ending, p in own]
+            for (question, premises, chance), own in zip(drafts, endings, strict=True)
+        ]
 
 
 def _prompt(goal: str, sentences: Sequence[str]) -> Prompt:

@@ -3,15 +3,15 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from nsai.errors import require
+from nsai.proofs.attempts import Attempt, Partial
 from nsai.proofs.chooser import Chooser
-from nsai.proofs.entailer import Entailer, Malformed, Proposal
+from nsai.proofs.entailer import Draft, Entailer, Malformed, Proposal
 from nsai.proofs.examples import verifier_input
 from nsai.proofs.set_scorer import Question
 from nsai.proofs.settings import Search
@@ -22,30 +22,17 @@ from nsai.proofs.writer import MOST_SENTENCES, Written
 REASONS = ("bad_syntax", "unknown_premise", "too_few_premises", "copied_premise", "unused_leaves")
 RETRIEVED = 25
 
+T = TypeVar("T", Draft, Proposal)
 Scorer = Callable[[Sequence[tuple[str, str]]], Tensor]
 
 
-class _Partial(NamedTuple):
-    pool: Sentences
-    steps: tuple[ScoredStep, ...] = ()
-    score: float = 1.0
-    use_all: bool = False
+class _Lead(NamedTuple, Generic[T]):
+    """A way to extend a partial tree, with the highest score that it could lead to."""
 
-
-@dataclass
-class _Attempt:
-    """The search for one problem's proof."""
-
-    problem: Problem
-    partials: list[_Partial]
-    retrieved: Sentences = ()
-    finished: _Partial | None = None
-    furthest: _Partial | None = None
-    candidates: list[ScoredStep] = field(default_factory=list)
-    rejections: Counter[str] = field(default_factory=Counter)
-
-    def question(self, partial: _Partial) -> Question:
-        return Question(self.problem.hypothesis, partial.pool, frozenset(step.conclusion for step in partial.steps))
+    attempt: Attempt
+    partial: Partial
+    way: T
+    most: float
 
 
 class _Remembered:
@@ -99,8 +86,8 @@ class ProofSearch:
                 self._advance(going)
         return self._proofs(attempts)
 
-    def _start(self, problems: Sequence[Problem]) -> list[_Attempt]:
-        attempts = [_Attempt(one, [_Partial(one.facts.texts, use_all=self.settings.use_all)]) for one in problems]
+    def _start(self, problems: Sequence[Problem]) -> list[Attempt]:
+        attempts = [Attempt(one, [Partial(one.facts.texts, use_all=self.settings.use_all)]) for one in problems]
         if self.retriever is None:
             for problem in problems:
                 require(
@@ -113,42 +100,70 @@ class ProofSearch:
             for attempt, chosen in zip(attempts, answers, strict=True):
                 attempt.retrieved = chosen.ranking[:RETRIEVED]
                 attempt.partials = [
-                    _Partial(leaves, score=chance ** self._weights[0], use_all=True)
+                    Partial(leaves, score=chance ** self._weights[0], use_all=True)
                     for leaves, chance in chosen.likeliest(self.settings.plans)
-                ] or [_Partial(chosen.ranking[: self.settings.shown])]
+                ] or [Partial(chosen.ranking[: self.settings.shown])]
         for attempt in attempts:
             attempt.furthest = attempt.partials[0]
         return attempts
 
-    def _advance(self, attempts: Sequence[_Attempt]) -> None:
+    def _advance(self, attempts: Sequence[Attempt]) -> None:
+        """P bounds a step's score, so the likeliest steps come first, and most others are never written or scored."""
         states = [(attempt, partial) for attempt in attempts for partial in attempt.partials]
-        questions = [attempt.question(partial) for attempt, partial in states]
-        proposed = self.entailer.propose(questions, self.settings.beams, self.settings.wordings, self._written)
-        sound: list[tuple[_Attempt, _Partial, Proposal]] = []
-        for (attempt, partial), proposals in zip(states, proposed, strict=True):
+        drafted = self.entailer.draft([attempt.question(partial) for attempt, partial in states], self.settings.beams)
+        leads = [self._lead(*state, draft) for state, drafts in zip(states, drafted, strict=True) for draft in drafts]
+        for attempt in attempts:
             attempt.partials = []
+        for wave in self._in_turn(leads, 1):
+            waiting = self._proposed(self._hopeful(wave))
+            while waiting := self._hopeful(waiting):
+                first, waiting = self._in_turn(waiting, self.settings.trees)
+                self._take(first)
+        for attempt in attempts:
+            attempt.prune(self.settings.trees)
+        if self.retriever and not self.settings.plans:
+            self._retrieve_again(self.retriever, attempts)
+
+    def _lead(self, attempt: Attempt, partial: Partial, way: T) -> _Lead[T]:
+        return _Lead(attempt, partial, way, partial.score * self._blended(way.p, 1.0, 1.0))
+
+    def _in_turn(self, leads: list[_Lead[T]], count: int) -> tuple[list[_Lead[T]], list[_Lead[T]]]:
+        return (leads, []) if self.settings.exhaustive else _best_first(leads, count)
+
+    def _hopeful(self, leads: list[_Lead[T]]) -> list[_Lead[T]]:
+        if self.settings.exhaustive:
+            return leads
+        attempts = {id(lead.attempt): lead.attempt for lead in leads}
+        to_beat = {key: attempt.to_beat(self.settings.trees) for key, attempt in attempts.items()}
+        return [lead for lead in leads if lead.most >= to_beat[id(lead.attempt)]]
+
+    def _proposed(self, leads: Sequence[_Lead[Draft]]) -> list[_Lead[Proposal]]:
+        drafts, sound = [lead.way for lead in leads], []
+        proposed = self.entailer.propose(drafts, self.settings.beams, self.settings.wordings, self._written)
+        for (attempt, partial, *_), proposals in zip(leads, proposed, strict=True):
             for proposal in proposals:
                 checked = self._checked(proposal, partial, attempt.problem.hypothesis)
                 if isinstance(checked, Malformed):
                     attempt.rejections[checked.reason] += 1
                 else:
-                    sound.append((attempt, partial, checked))
-        scored = self._scored([(*proposal, attempt.problem.hypothesis) for attempt, _, proposal in sound])
-        for (attempt, partial, _), step in zip(sound, scored, strict=True):
-            attempt.candidates.append(step)
-            attempt.partials.append(self._extended(partial, step))
-        for attempt in attempts:
-            self._prune(attempt)
-        if self.retriever and not self.settings.plans:
-            self._retrieve_again(self.retriever, attempts)
+                    sound.append(self._lead(attempt, partial, checked))
+        return sound
 
-    def _checked(self, proposal: Proposal | Malformed, partial: _Partial, hypothesis: str) -> Proposal | Malformed:
+    def _take(self, leads: Sequence[_Lead[Proposal]]) -> None:
+        scored = self._scored([(*lead.way, lead.attempt.problem.hypothesis) for lead in leads])
+        for (attempt, partial, *_), step in zip(leads, scored, strict=True):
+            kept = (text for text in partial.pool if self.settings.keep_used or text not in step.premises)
+            score = partial.score * self._blended(*step[2:])
+            attempt.candidates.append(step)
+            attempt.partials.append(Partial((*kept, step.conclusion), (*partial.steps, step), score, partial.use_all))
+
+    def _checked(self, proposal: Proposal | Malformed, partial: Partial, hypothesis: str) -> Proposal | Malformed:
         if isinstance(proposal, Malformed):
             return proposal
         premises, conclusion = proposal.step
         if len(premises) < min(2, len(partial.pool)):
             return Malformed("too_few_premises")
-        unused = [text for text in _open(partial) if text not in premises] if partial.use_all else None
+        unused = [text for text in partial.unused if text not in premises] if partial.use_all else None
         if unused == []:  # nothing is left to go on with
             return Proposal(Step(premises, hypothesis), proposal.p)
         if conclusion.casefold().rstrip(".") == hypothesis.casefold().rstrip("."):
@@ -167,32 +182,13 @@ class ProofSearch:
             return (step.conclusion,)
         return step.premises if self.settings.last_r == "premises" else ()
 
-    def _extended(self, partial: _Partial, step: ScoredStep) -> _Partial:
-        weighted = [(weight, score or 0.0) for weight, score in zip(self._weights, step[2:], strict=True)]
+    def _blended(self, *scores: float | None) -> float:
+        weighted = [(weight, score or 0.0) for weight, score in zip(self._weights, scores, strict=True)]
         if self.settings.blend == "sum":
-            score = sum(weight * score for weight, score in weighted)
-        else:
-            score = math.prod(score**weight for weight, score in weighted)
-        kept = (text for text in partial.pool if self.settings.keep_used or text not in step.premises)
-        return _Partial((*kept, step.conclusion), (*partial.steps, step), partial.score * score, partial.use_all)
+            return sum(weight * score for weight, score in weighted)
+        return math.prod(score**weight for weight, score in weighted)
 
-    def _prune(self, attempt: _Attempt) -> None:
-        """Keep the best trees, each once whatever the order of its steps."""
-        distinct: dict[tuple[frozenset[Step], frozenset[str]], _Partial] = {}
-        for partial in sorted(attempt.partials, key=lambda partial: -partial.score):
-            steps = frozenset(Step(tuple(sorted(step.premises)), step.conclusion) for step in partial.steps)
-            distinct.setdefault((steps, frozenset(partial.pool)), partial)
-        attempt.partials = []
-        for partial in list(distinct.values())[: self.settings.trees]:
-            if attempt.finished and partial.score <= attempt.finished.score:
-                break  # a score only falls with further steps
-            if partial.steps[-1].conclusion == attempt.problem.hypothesis:
-                attempt.finished = partial
-            else:
-                attempt.partials.append(partial)
-        attempt.furthest = next(iter(attempt.partials), attempt.furthest)
-
-    def _retrieve_again(self, retriever: Chooser, attempts: Sequence[_Attempt]) -> None:
+    def _retrieve_again(self, retriever: Chooser, attempts: Sequence[Attempt]) -> None:
         """Show each partial tree the facts that go best with the leaves that it has used."""
         states = [(attempt, n, partial) for attempt in attempts for n, partial in enumerate(attempt.partials)]
         questions = [Question(attempt.problem.hypothesis, attempt.problem.facts.texts) for attempt, _, _ in states]
@@ -202,10 +198,10 @@ class ProofSearch:
             facts = [text for text in chosen.ranking if text not in own][: self.settings.shown]
             attempt.partials[n] = partial._replace(pool=(*facts, *(text for text in partial.pool if text in own)))
 
-    def _proofs(self, attempts: Sequence[_Attempt]) -> list[Proof]:
+    def _proofs(self, attempts: Sequence[Attempt]) -> list[Proof]:
         unfinished = [attempt for attempt in attempts if attempt.finished is None]
         endings = iter(
-            self._scored([(_forced_end(attempt), None, attempt.problem.hypothesis) for attempt in unfinished])
+            self._scored([(attempt.forced_end(), None, attempt.problem.hypothesis) for attempt in unfinished])
         )
         proofs = []
         for attempt in attempts:
@@ -229,15 +225,11 @@ class ProofSearch:
         return proofs
 
 
-def _open(partial: _Partial) -> Iterable[str]:
-    used = {text for step in partial.steps for text in step.premises}
-    return (text for text in partial.pool if text not in used)
-
-
-def _forced_end(attempt: _Attempt) -> Step:
-    """From the conclusions that nothing has used or, if there are none or all must be used, from all that is open."""
-    assert attempt.furthest
-    left = tuple(_open(attempt.furthest))
-    concluded = attempt.question(attempt.furthest).derived
-    derived = tuple(text for text in left if text in concluded)
-    return Step(left if attempt.furthest.use_all else derived or left, attempt.problem.hypothesis)
+def _best_first(leads: Iterable[_Lead[T]], count: int) -> tuple[list[_Lead[T]], list[_Lead[T]]]:
+    """Each problem's ``count`` most promising leads, and the others."""
+    taken: Counter[int] = Counter()
+    parts: tuple[list[_Lead[T]], list[_Lead[T]]] = [], []
+    for lead in sorted(leads, key=lambda lead: -lead.most):
+        taken[id(lead.attempt)] += 1
+        parts[taken[id(lead.attempt)] > count].append(lead)
+    return parts

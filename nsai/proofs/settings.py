@@ -24,6 +24,8 @@ class Search:
         shown: How many facts those are.
         use_all: Whether a proof must use every sentence, where there is no retriever.
         keep_used: Whether a premise stays available after its use. Match the Entailer's training.
+        exhaustive: Whether steps that cannot enter the kept trees are written and scored too. It finds the same
+            proofs more slowly, and lists every candidate.
         max_steps: After so many, a proof is cut off.
         weak_below: A proof is marked weak if a step's V is below this, or its P where there is no V.
     """
@@ -40,6 +42,7 @@ class Search:
     shown: int = 25
     use_all: bool = False
     keep_used: bool = False
+    exhaustive: bool = False
     max_steps: int = 20
     weak_below: float = 0.5
 

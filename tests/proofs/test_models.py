@@ -10,7 +10,7 @@ from nsai.networks import PairScorer
 from nsai.proofs import Facts, Search
 from nsai.proofs.chooser import Chooser
 from nsai.proofs.decoding import beam_search
-from nsai.proofs.entailer import Malformed, PointingEntailer, TextEntailer
+from nsai.proofs.entailer import Draft, Malformed, PointingEntailer, TextEntailer
 from nsai.proofs.examples import EntailerExamples, RetrieverExamples
 from nsai.proofs.judges import NamedJudge
 from nsai.proofs.search import ProofSearch
@@ -106,7 +106,7 @@ def test_what_the_text_entailer_writes_is_checked(tiny):
     entailer, question = TextEntailer(str(tiny / "t5")), Question("h", ("a", "b"))
     answers = [(1, 0, Mark.SO, "x"), (0, 1, Mark.DONE), (0, 2, Mark.DONE), (0, 1, "x"), (0, 1, Mark.SO, "x", Mark.CUT)]
     written = {(Mark.GOAL, "h", 0, "a", 1, "b"): [(answer, 0.5) for answer in answers]}
-    assert entailer.propose([question], 5, 1, written) == [
+    assert entailer.propose([Draft(question)], 5, 1, written) == [
         [
             ((("a", "b"), "x"), 0.5),
             ((("a", "b"), "h"), 0.5),

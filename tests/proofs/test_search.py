@@ -1,5 +1,6 @@
 import math
 import random
+from collections import Counter
 
 import pytest
 import torch
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from nsai.errors import UserError
 from nsai.proofs import Facts, Problem, Search, Step
 from nsai.proofs.chooser import Chosen
-from nsai.proofs.entailer import Malformed, Proposal
+from nsai.proofs.entailer import Draft, Entailer, Malformed, Proposal
 from nsai.proofs.search import ProofSearch
 from nsai.proofs.trees import leaves_of, needed_steps
 
@@ -22,12 +23,13 @@ class Scripted:
     def __init__(self, *steps):
         self.steps, self.pools = steps, []
 
-    def propose(self, questions, beams, wordings, written):
+    def draft(self, questions, beams):
         self.pools.append([question.pool for question in questions])
-        return [
-            [Proposal(Step(tuple(premises), text), p) for premises, text, p in self.steps if set(premises) <= set(pool)]
-            for pool in self.pools[-1]
-        ]
+        usable = ([step for step in self.steps if set(step[0]) <= set(question.pool)] for question in questions)
+        return [[Draft(step, p=step[2]) for step in steps] for steps in usable]
+
+    def propose(self, drafts, beams, wordings, written):
+        return [[Proposal(Step(tuple(premises), text), p)] for (premises, text, p), *_ in drafts]
 
 
 def scorer(scores, side, asked=None):
@@ -96,9 +98,27 @@ def test_a_search_that_finds_no_end_gives_a_marked_tree():
 
 def test_proofs_advance_together_and_no_pair_is_scored_twice():
     asked, entailer = [], Scripted(*TWO_WAYS.steps)
-    ProofSearch(entailer, scorer({}, 1, asked))([PROBLEM] * 5)
+    ProofSearch(entailer, scorer({}, 1, asked), settings=Search(exhaustive=True))([PROBLEM] * 5)
     assert [len(pools) for pools in entailer.pools] == [5, 10]
     assert len(asked) == len(set(asked)) == 4
+
+
+@pytest.mark.parametrize("blend", ["sum", "product"])
+@pytest.mark.parametrize("trees", [1, 3])
+def test_passing_over_hopeless_steps_finds_the_same_proofs(blend, trees):
+    problem, scored = Problem(1, "h", Facts.numbered(list("abcde"))), Counter()
+    for rng in map(random.Random, range(30)):
+        steps = [(rng.sample("abcdewxyz", 2), rng.choice("wxyzwxyzh"), rng.random()) for _ in range(60)]
+        scorers = [scorer({text: rng.random() for text in "wxyzh"}, side) for side in (1, 0)]
+        [lazy], [full] = (
+            ProofSearch(Scripted(*steps), *scorers, settings=Search(blend=blend, trees=trees, exhaustive=all_))(
+                [problem]
+            )
+            for all_ in (False, True)
+        )
+        assert [step[:3] for step in lazy.steps] == [step[:3] for step in full.steps]
+        scored.update(lazy=len(lazy.candidates), full=len(full.candidates))
+    assert scored["lazy"] < 0.8 * scored["full"]
 
 
 class Retriever:
@@ -130,8 +150,10 @@ class Erratic:
     def __init__(self, seed):
         self.rng = random.Random(seed)
 
-    def propose(self, questions, beams, wordings, written):
-        return [[self.step(question.pool) for _ in range(beams)] for question in questions]
+    draft = Entailer.draft
+
+    def propose(self, drafts, beams, wordings, written):
+        return [[self.step(draft.question.pool) for _ in range(beams)] for draft in drafts]
 
     def step(self, pool):
         premises = tuple(self.rng.sample(pool, min(self.rng.randrange(4), len(pool))))
