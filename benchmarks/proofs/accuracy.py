@@ -26,12 +26,14 @@ class Row(NamedTuple):
 
 
 SOURCE_SEARCH = tuple(f"--model.search.{flag}" for flag in ("p=0.4", "v=0.3", "r=0.3", "blend=sum", "trees=1"))
-LAST_EPOCH_ONLY = "--trainer.check_val_every_n_epoch=2"
+NO_DROPOUT = "--model.entailer.dropout=0"
+SHORT = NO_DROPOUT, "--trainer.max_epochs=2", "--trainer.check_val_every_n_epoch=1"
 TRAININGS = {
     "default": (),
-    "t5": ("--model.entailer.name=google-t5/t5-small",),
-    "tenth": ("--data.train_fraction=0.1", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=4"),
-    "text": ("--model.entailer=TextEntailer", "--data.examples.subgoals=false", LAST_EPOCH_ONLY),
+    "short": SHORT,
+    "t5": (*SHORT, "--model.entailer.name=google-t5/t5-small"),
+    "tenth": (NO_DROPOUT, "--data.train_fraction=0.1", "--trainer.max_epochs=4", "--trainer.check_val_every_n_epoch=4"),
+    "text": ("--model.entailer=TextEntailer", "--data.examples.subgoals=false", NO_DROPOUT, "--trainer.max_epochs=2"),
     "no_negatives": ("--data.examples.negatives=0",),
 }
 RETRIEVERS = {2: "retriever_small", 3: "corpus_retriever_small"}
@@ -39,6 +41,7 @@ ROWS = {
     **{f"task{task}": Row(task) for task in (1, 2, 3)},
     "task3/official_sentences": Row(2, ("--data.task=3",)),
     **{f"ablation/without_{score}": Row(1, (f"--model.search.{score}=0",)) for score in "pvr"},
+    "ablation/short": Row(1, entailer="short"),
     "ablation/t5": Row(1, entailer="t5"),
     "ablation/tenth": Row(2, entailer="tenth", helpers="tenth"),
     "ablation/navigator_without_negatives": Row(1, navigator="no_negatives"),
@@ -51,7 +54,8 @@ def trained(runs: Path, training: str, config: str, *flags: str) -> Path:
     best = runs / training / f"{config}-1/checkpoints/best.ckpt"
     if not best.exists():
         root = f"--trainer.default_root_dir={runs / training}"
-        run_nsai("fit", f"--config=proofs/{config}", *TRAININGS[training], *flags, root)
+        own = (flag for flag in TRAININGS[training] if config.startswith("task") or "entailer" not in flag)
+        run_nsai("fit", f"--config=proofs/{config}", *own, *flags, root)
     return best
 
 

@@ -18,8 +18,8 @@ from torch import Tensor
 
 from benchmarks.harness import in_turns, record, timed
 from nsai.cli.console import set_up_console
-from nsai.cli.precision import fastest_precision
 from nsai.lit_models import Prover
+from nsai.lit_models.precision import fastest_precision
 from nsai.proofs import Problem
 from nsai.proofs.entailmentbank import Bank
 

@@ -6,7 +6,9 @@
 model:
   class_path: nsai.lit_models.Prover
   init_args:
-    entailer: nsai.proofs.entailer.PointingEntailer
+    entailer:
+      class_path: nsai.proofs.entailer.PointingEntailer
+      init_args: {dropout: 0.1}
     verifier: verifier_small
     navigator: navigator_small
     retriever: retriever_small
@@ -15,6 +17,7 @@ data:
   class_path: nsai.datamodules.EntailmentBank
   init_args: {task: 2}
 trainer:
-  max_epochs: 2
+  max_epochs: 4
+  check_val_every_n_epoch: 2
   callbacks:
     - nsai.callbacks.ProofInspector

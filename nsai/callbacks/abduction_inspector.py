@@ -12,6 +12,7 @@ from nsai.abduction import Batch, Evaluation
 from nsai.abduction.examples import ABSENT
 from nsai.callbacks.board import Inspector, add_figure, new_figure
 from nsai.callbacks.protocols import Abducer, example_source
+from nsai.callbacks.ranks import log_agreed
 from nsai.networks.standardize import as_float
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ class AbductionInspector(Inspector):
         compared = (latest != ABSENT) & (self._earlier != ABSENT)
         if compared.any():
             flips = (latest != self._earlier)[compared].float().mean()
-            pl_module.log("train/flip_rate", flips, rank_zero_only=True)
+            log_agreed(pl_module, "train/flip_rate", flips)
         self._earlier, self._latest = latest, torch.full_like(latest, ABSENT)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -94,7 +94,8 @@ class RunCheckpoints(Checkpoint):
 
     def _stored_config(self, pl_module: LightningModule) -> dict[str, Any] | None:
         if config := copy.deepcopy(self._config):
-            config["model"]["init_args"].update(cast(Monitored, pl_module).stored_settings())
+            config["held_files"] = list(cast(Monitored, pl_module).file_arguments)
+            config["model"]["init_args"].update(dict.fromkeys(config["held_files"]))
         return config
 
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from nsai.callbacks.protocols import InRun
-from nsai.callbacks.ranks import in_input_order
+from nsai.callbacks.ranks import in_input_order, tests_everything
 from nsai.io.atomic import replacing
 from nsai.io.text import json_line
 from nsai.proofs.official import PREFIX
@@ -28,7 +28,7 @@ class ProofWriter(Callback):
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         files = {suffix: in_input_order(trainer, batches) for suffix, batches in self._batches.items()}
-        if (folder := cast(InRun, pl_module).run_folder) and trainer.is_global_zero:
+        if (folder := cast(InRun, pl_module).run_folder) and trainer.is_global_zero and tests_everything(trainer):
             for suffix, batches in files.items():
                 with replacing(folder / f"test_predictions.{suffix}") as file:
                     file.writelines(batches)

@@ -1,8 +1,8 @@
 """What callbacks need of the modules that they watch."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Literal, Protocol
 
 from lightning.pytorch import Trainer
 from torch import Tensor
@@ -16,8 +16,7 @@ from nsai.rules.model import RuleModel
 
 class Monitored(Protocol):
     monitor: str
-
-    def stored_settings(self) -> Mapping[str, Any]: ...
+    file_arguments: Sequence[str]
 
 
 class InRun(Protocol):

@@ -1,5 +1,6 @@
 """Pseudo-labels that change only between epochs, and slowly."""
 
+import copy
 import logging
 from typing import Any, cast
 
@@ -66,4 +67,4 @@ class EmaPseudoLabels(Callback):
         return {"table": self.table, "fingerprint": self._fingerprint}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.table, self._fingerprint = state_dict["table"], state_dict["fingerprint"]
+        self.table, self._fingerprint = copy.deepcopy(state_dict["table"]), state_dict["fingerprint"]  # off the file

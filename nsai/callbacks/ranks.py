@@ -1,9 +1,12 @@
 """Bringing together what several devices have seen."""
 
 import itertools
+import re
+import warnings
 from typing import TypeVar
 
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
 
 T = TypeVar("T")
 
@@ -15,3 +18,15 @@ def in_input_order(trainer: Trainer, batches: list[T]) -> list[T]:
     """
     ranks = [trainer.strategy.broadcast(batches, src=rank) for rank in range(trainer.world_size)]
     return [batch for turn in itertools.zip_longest(*ranks) for batch in turn if batch is not None]
+
+
+def log_agreed(module: LightningModule, name: str, value: Tensor, prog_bar: bool = False) -> None:
+    """Log an epoch's value that is already the same on every rank, which Lightning would advise to sync again."""
+    if module.trainer.world_size > 1:
+        warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({name!r}"))
+    module.log(name, value, prog_bar=prog_bar, rank_zero_only=True)
+
+
+def tests_everything(trainer: Trainer) -> bool:
+    """Whether no setting cuts the test short, so that its files may replace those of an earlier one."""
+    return isinstance(trainer.limit_test_batches, float) and trainer.limit_test_batches == 1

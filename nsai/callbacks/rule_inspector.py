@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from nsai.callbacks.board import Inspector, add_figure, new_figure
+from nsai.callbacks.board import Inspector, add_figure, is_last_epoch, new_figure
 from nsai.callbacks.protocols import RuleFollower, case_source
 from nsai.networks.modes import evaluating
 from nsai.rules.prediction import predictions
@@ -18,18 +18,22 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FACTS_SHOWN = 30
-_RULES_SHOWN = 80
+_FACTS_DRAWN = 150
+_RULES_SHOWN = 40
 _CHAINS = 3
 _CHAIN_LINES = 60
 
 
 class RuleInspector(Inspector):
-    """On a sample of the training cases: histograms of the facts, firing rates and weights, the graph, and chains."""
+    """On a sample of the training cases: histograms of the facts, firing rates and weights, and chains.
+
+    The last epoch also draws the graph, if that is small enough to read.
+    """
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not (board := self.board_if_due(trainer)):
             return
-        from nsai.rules.drawing import MAX_FACTS, draw_rules  # imports matplotlib
+        from nsai.rules.drawing import draw_rules  # imports matplotlib
 
         learner, step = cast(RuleFollower, pl_module), trainer.global_step
         model, cases = learner.model, case_source(trainer).sample()
@@ -41,9 +45,10 @@ class RuleInspector(Inspector):
         for name in list(dict.fromkeys([*model.decision.ids, *model.perceived.ids]))[:_FACTS_SHOWN]:
             board.add_histogram(f"confidence/{name}", inference.log_lower[:, rules.index[name]].exp(), step)
         add_figure(board, "rules/firing_and_weights", _rules_figure(rules, inference.firing[0].cpu()), step)
-        if len(rules.facts) <= MAX_FACTS:
+        if len(rules.facts) <= _FACTS_DRAWN and is_last_epoch(trainer):
             add_figure(board, "rules/graph", draw_rules(rules), step)
         for number, record in enumerate(chains, start=1):
+            assert record["explanation"]
             tree = evidence_tree(record["explanation"]["evidence"]).splitlines()[:_CHAIN_LINES]
             text = "\n".join([f"{record['id']!r}: {record['prediction']!r}", *tree])
             board.add_text(f"chains/{number}", textwrap.indent(text, "    "), step)  # as code, so it stays text

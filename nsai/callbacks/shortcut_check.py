@@ -10,6 +10,7 @@ from torch import Tensor
 from nsai.abduction import Batch
 from nsai.abduction.examples import ABSENT
 from nsai.callbacks.protocols import Abducer
+from nsai.callbacks.ranks import log_agreed
 from nsai.errors import require
 from nsai.networks.standardize import as_float
 
@@ -52,8 +53,8 @@ class ShortcutCheck(Callback):
         right, seen = trainer.strategy.reduce(self._counts, reduce_op="sum")
         require(seen.sum() > 0, f"ShortcutCheck: no test example has an input in slot {self.slot}.")
         accuracy, chance = right.sum() / seen.sum(), seen.max() / seen.sum()
-        scores = {"test/shortcut_accuracy": accuracy, "test/shortcut_chance": chance}
-        pl_module.log_dict(scores, rank_zero_only=True)
+        log_agreed(pl_module, "test/shortcut_accuracy", accuracy)
+        log_agreed(pl_module, "test/shortcut_chance", chance)
         if accuracy > chance + 2 / seen.sum().sqrt() and trainer.is_global_zero:  # four standard errors or more
             log.error(
                 f"SHORTCUT: a slot is read right {accuracy:.0%} of the time with its input replaced by noise, "

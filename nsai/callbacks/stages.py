@@ -43,6 +43,10 @@ class TrainingStages(Callback):
         learner.stage = "pretrain" if trainer.current_epoch < first_joint else "joint"
         learner.pretrained = 0 < first_joint <= trainer.current_epoch
         learner.network_rate = self.finetune_rate if learner.pretrained else 1.0
+        for stopping in trainer.early_stopping_callbacks if trainer.current_epoch <= first_joint else ():
+            # Its patience counts from the last stage, or the rules might never be trained.
+            stopping.wait_count = 0
+            stopping.best_score = torch.tensor(torch.inf if stopping.mode == "min" else -torch.inf)
         if trainer.current_epoch == first_joint:
             self._audit(trainer, pl_module)
 

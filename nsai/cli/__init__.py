@@ -72,8 +72,10 @@ def _mistake_behind(error: BaseException | None) -> str | None:
     """The message of a user's mistake, which jsonargparse may have wrapped in errors of its own."""
     if full := out_of_space(error):
         return f"{full.strerror}: nsai cannot write its files. Those that it had finished are whole."
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    while error is not None and not isinstance(error, UserError):
+    while error is not None:
+        if isinstance(error, UserError):
+            return str(error)
+        if isinstance(error, OSError) and error.strerror:
+            return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
         error = error.__cause__
-    return None if error is None else str(error)
+    return None

@@ -1,6 +1,7 @@
 """A command's settings in their order of precedence: checkpoint < configs < flags."""
 
 import argparse
+import json
 import re
 import shlex
 import sys
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from nsai.cli.configs import find_config, shipped
-from nsai.cli.parser import as_text, read_config
-from nsai.cli.runs import run_folder_of
+from nsai.cli.outputs import run_folder_of
+from nsai.cli.settings import as_text, read_config
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY, read_checkpoint
 from nsai.io.trust import foreign_classes
@@ -63,7 +64,12 @@ class Layers:
         return [self._command, *(f"--config={layer}" for layer in layers), *checkpoint, *self._flags]
 
     def _stored_config(self, checkpoint: str) -> dict[str, Any] | None:
-        config: dict[str, Any] | None = read_checkpoint(checkpoint)[KEY].get("config")
+        saved = read_checkpoint(checkpoint)[KEY]
+        config: dict[str, Any] | None = saved.get("config")
+        if config and self._command == "fit":  # which reads its data before it opens the checkpoint
+            config["model"]["init_args"].update(
+                {name: json.loads(saved[name]) for name in config.get("held_files", ())}
+            )
         if unasked := sorted(foreign_classes(config and self._reusable(config)) - self.asked_for):
             run_config = run_folder_of(checkpoint) / "config.yaml"
             command = shlex.join(

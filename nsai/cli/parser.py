@@ -1,7 +1,6 @@
 """Lightning's argument parser, with nsai's ways of reading a config and of refusing one."""
 
 import contextlib
-import json
 import os
 import re
 from pathlib import Path
@@ -12,8 +11,8 @@ from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nsai.cli.configs import shipped
-from nsai.errors import UserError, require, sentence
-from nsai.io.documents import read_document
+from nsai.cli.settings import as_text, read_config
+from nsai.errors import UserError, sentence
 
 _KEY = re.compile(r'Parser key "([^"]+)":')
 _CLASS = re.compile(r"<class '(?:[\w.]+\.)?(\w+)'>")
@@ -24,28 +23,16 @@ _NOISE = re.compile(
 
 _HINTS = {
     "No module named": "Put the module beside the config, or name its folder with --import_from.",
-    "is abstract": "Check the spelling of its methods, such as `deduce` or `step`.",
+    "is abstract": "Put a class's arguments under `init_args`, and check the spelling of its methods.",
     "mapping values are not allowed": "Name a class as module.Class, not by its file.",
-    r"Expected a str\. Got value: [\d.]+": "Put quotes around it.",
+    r"Expected a str\. Got value: ([\d.]+|True|False)": "Put quotes around it.",
     r"Expected a float\. Got value: \d+,\d": "Write decimals with a point.",
     "Expected a Sequence": "Write a list in brackets, as in [a,b].",
-    "is not accepted|does not accept option|unrecognized arguments": "See the options with --print_config.",
+    "^(?!.*Got value).*is not accepted|not accept option|unrecognized arg": "See the options with --print_config.",
 }
 
 # A stored setting must mean the same file from any working folder.
 register_type(Path, deserializer=lambda path: Path(path).expanduser().absolute(), type_check=isinstance)
-
-
-def read_config(path: Path) -> dict[str, Any]:
-    document = read_document(path, typed=True)
-    for key, line in document.repeated:
-        raise UserError(f"{path}, line {line}: the key {key!r} stands twice. Keep one.")
-    require(isinstance(document.content, dict), f"{path} must hold settings under `model:`, `data:` and `trainer:`.")
-    return document.content
-
-
-def as_text(settings: dict[str, Any]) -> str:
-    return json.dumps(settings, ensure_ascii=False)  # YAML refuses JSON's pairs of escapes
 
 
 class Parser(LightningArgumentParser):

@@ -1,9 +1,13 @@
-"""Ending a command that cannot go on, on any number of devices."""
+"""Ending a command, well or badly, on any number of devices."""
 
 import atexit
 import signal
 import time
+import traceback
+from pathlib import Path
 
+import lightning
+import torch
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
@@ -19,11 +23,24 @@ def as_reported(error: BaseException) -> BaseException:
         return SystemExit(128 + signal.SIGTERM)
     if isinstance(error, SystemExit) and isinstance(error.__context__, KeyboardInterrupt):
         return KeyboardInterrupt()
-    if isinstance(error, MisconfigurationException):
+    if isinstance(error, MisconfigurationException) or _is_a_refusal(error):
         return UserError(str(error))
     if isinstance(error, RuntimeError) and "by peer" in str(error):
         return UserError("The process of another device has stopped.")
     return error
+
+
+def _is_a_refusal(error: BaseException) -> bool:
+    """Lightning also refuses settings with plain errors, which a ``raise`` of its own tells from a fault."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    in_lightning = Path(last.filename).is_relative_to(Path(lightning.__file__).parent)
+    return type(error) in (ValueError, RuntimeError) and in_lightning and (last.line or "").startswith("raise ")
+
+
+def leave_other_ranks() -> None:
+    """Left to the interpreter's exit, the connection's threads can abort the process."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 def stop_other_ranks(trainer: Trainer) -> None:

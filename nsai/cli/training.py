@@ -1,7 +1,6 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
 import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,53 +13,35 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from nsai.callbacks import PredictionWriter, RunCheckpoints
+from nsai.callbacks import PredictionWriter
 from nsai.callbacks.checkpoints import SafeCheckpointIO
+from nsai.callbacks.ranks import tests_everything
 from nsai.cli.console import ProgressBar, set_up_console
 from nsai.cli.layers import Layers
+from nsai.cli.new_run import NewRun
+from nsai.cli.outputs import checked_output, run_folder_of, score_lines, write_test_metrics
 from nsai.cli.parser import Parser
-from nsai.cli.precision import fastest_precision
-from nsai.cli.runs import (
-    checked_output,
-    closing_lines,
-    new_run_folder,
-    run_folder_of,
-    score_lines,
-    stopping_lines,
-    write_test_metrics,
-)
-from nsai.cli.stopping import as_reported, stop_other_ranks
+from nsai.cli.settings import as_parsed
+from nsai.cli.stopping import as_reported, leave_other_ranks, stop_other_ranks
 from nsai.datamodules import Data
 from nsai.errors import UserError, require, sentence
 from nsai.io.trust import foreign_classes, only_trusted_imports
 from nsai.lit_models import Learner
+from nsai.lit_models.precision import fastest_precision
 
 log = logging.getLogger(__name__)
 
 _ONLY_FOR_FIT = Checkpoint, DeviceStatsMonitor  # Lightning refuses them where nothing is saved or logged
 
 
-class _UnusedFolder(Callback):
-    """Holds a new run's folder until the first training step, so that a refused run can take it away again."""
-
-    folder: Path | None = None
-
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self.folder = None
-
-    def remove(self) -> None:
-        if self.folder and not any(self.folder.rglob("*.ckpt")):  # spawned ranks take their steps unseen
-            shutil.rmtree(self.folder)
-
-
 class TrainingCLI(LightningCLI):
     model: Learner
     datamodule: Data
-    _checkpoints: RunCheckpoints | None = None
+    _run: NewRun | None = None
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
         set_up_console()
-        self._command, self._unused = command, _UnusedFolder()
+        self._command = command
         self._layers = Layers(command, arguments)
         require(
             len(self._layers.arguments()) > 1,
@@ -83,14 +64,14 @@ class TrainingCLI(LightningCLI):
                 load_from_checkpoint_support=False,
             )
         except BaseException as error:
-            self._unused.remove()
             if hasattr(self, "trainer"):
                 stop_other_ranks(self.trainer)
-                if self._checkpoints and Path(self._checkpoints.last_model_path).exists():
-                    log.warning(stopping_lines(self._folder, self._settings))
+            if self._run and (advice := self._run.abandon()):
+                log.warning(advice)
             if (reported := as_reported(error)) is error:
                 raise
             raise reported from None
+        leave_other_ranks()
 
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         skipped = super().subcommands()[self._command] | {"weights_only", "return_predictions"}
@@ -104,6 +85,7 @@ class TrainingCLI(LightningCLI):
         if self._command == "predict":
             parser.add_argument("--input", type=Path, required=True, help="The file or folder to predict on.")
             parser.add_argument("--output", type=Path | None, help="Where to write; by default, standard output.")
+            parser.add_argument("--explain", type=bool, default=True, help="If false, each explanation is null.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if self._layers.checkpoint is None:
@@ -117,7 +99,7 @@ class TrainingCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         settings = self.config[self._command]
         require(settings.get("data") is not None, "The config has no `data:` section. See `nsai configs`.")
-        self._settings = yaml.safe_load(self._command_parser.dump(settings, skip_unset=False))
+        self._settings = as_parsed(yaml.safe_load(self._command_parser.dump(settings, skip_unset=False)), settings)
         self._settings.pop("ckpt_path", None)
         settings.ckpt_path = self._layers.checkpoint
         self._settings["import_from"] = self._layers.import_folders if foreign_classes(self._settings) else []
@@ -130,11 +112,12 @@ class TrainingCLI(LightningCLI):
 
     def instantiate_trainer(self, **overrides: Any) -> Trainer:
         given = self.config_init[self._command].trainer
+        _check_trainer(given)
         callbacks: list[Callback] = _listed(given.callbacks)
         if given.enable_progress_bar is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
             callbacks.append(ProgressBar())
         overrides |= {"callbacks": callbacks, "plugins": [*_listed(given.plugins), SafeCheckpointIO()]}
-        if given.precision is None and self.model.prefers_bf16 and self._command != "predict":
+        if given.precision is None and self.model.prefers_bf16:
             overrides["precision"] = fastest_precision(given.accelerator)
         if self._command == "fit":
             overrides |= self._start_run(given, callbacks)
@@ -143,7 +126,7 @@ class TrainingCLI(LightningCLI):
             overrides |= {"logger": given.logger or False, "enable_checkpointing": False}
             self.model.run_folder = run_folder_of(self._layers.checkpoint) if self._layers.checkpoint else None
         if self._command == "predict":
-            self.datamodule.predict_input = self.config.predict.input
+            self.datamodule.predict_input, self.model.explains = self.config.predict.input, self.config.predict.explain
             callbacks.append(PredictionWriter(checked_output(self.config.predict.output, self.config.predict.input)))
         try:
             return super().instantiate_trainer(**overrides)
@@ -151,50 +134,49 @@ class TrainingCLI(LightningCLI):
             raise UserError(f"trainer: {sentence(error)}") from None
 
     def _start_run(self, given: Any, callbacks: list[Callback]) -> dict[str, Any]:
-        root, name = Path(given.default_root_dir or "runs"), self._layers.name
-        # Only the first rank writes, so the others need no real folder.
         writes = getattr(rank_zero_only, "rank", 0) == 0 and not given.fast_dev_run
-        self._folder = self.model.run_folder = new_run_folder(root, name) if writes else root / name
-        callbacks.append(self._unused)
-        if writes:
-            self._unused.folder = self._folder
-            (self._folder / "config.yaml").write_text(yaml.safe_dump(self._settings, sort_keys=False), encoding="utf-8")
-        self._checkpoints = RunCheckpoints(self._folder / "checkpoints", self._settings | {"name": name})
-        if given.enable_checkpointing is not False and not given.fast_dev_run:
-            callbacks.append(self._checkpoints)
-        board = TensorBoardLogger(self._folder, name="", version="", default_hp_metric=False)
-        logger = given.logger is not False and [
-            board,
-            *_listed(None if given.logger is True else given.logger),
-        ]
-        return {"default_root_dir": self._folder, "logger": logger}
+        run = self._run = NewRun(Path(given.default_root_dir or "runs"), self._layers.name, self._settings, writes)
+        run.write_config(self.model)
+        self.model.run_folder = run.folder
+        callbacks += (
+            [run, run.checkpoints] if given.enable_checkpointing is not False and not given.fast_dev_run else [run]
+        )
+        board = TensorBoardLogger(run.folder, name="", version="", default_hp_metric=False)
+        logger = given.logger is not False and [board, *_listed(None if given.logger is True else given.logger)]
+        return {"default_root_dir": run.folder, "logger": logger}
 
     def after_fit(self) -> None:
-        if self._checkpoints and self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
-            require(
-                not (self._layers.checkpoint and self.trainer.checkpoint_callbacks)
-                or self._checkpoints.folder.exists(),
-                "That run had already finished. To train it further, raise --trainer.max_epochs.",
-            )
-            scores = self._checkpoints.best_scores
-            print(closing_lines(self._folder, scores, self.model, self._settings))
+        if self._run and self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
+            print(self._run.closing_lines(self.trainer, self.model))
 
     def validate(self, verbose: bool, **arguments: Any) -> None:
-        self._show(self.trainer.validate(**arguments, verbose=False)[0], verbose)
+        self._shown(self.trainer.validate(**arguments, verbose=False), verbose)
 
     def test(self, verbose: bool, **arguments: Any) -> None:
-        self._show(scores := self.trainer.test(**arguments, verbose=False)[0], verbose)
-        if self.trainer.is_global_zero and self.model.run_folder:
+        scores = self._shown(self.trainer.test(**arguments, verbose=False), verbose)
+        if self.trainer.is_global_zero and self.model.run_folder and tests_everything(self.trainer):
             conditions = {f"test/{name}": value for name, value in self.model.conditions().items()}
             write_test_metrics(self.model.run_folder, {**scores, **conditions})
 
     def predict(self, **arguments: Any) -> None:
         self.trainer.predict(**arguments, return_predictions=False)
 
-    def _show(self, scores: Mapping[str, float], verbose: bool) -> None:
+    def _shown(self, results: Sequence[Mapping[str, float]], verbose: bool) -> Mapping[str, float]:
         """Lightning's own table would follow the progress bar to standard error."""
+        require(any(results), "Nothing was scored. Check --trainer.limit_val_batches and limit_test_batches.")
         if verbose and self.trainer.is_global_zero:
-            print(score_lines(scores))
+            print(score_lines(results[0]))
+        return results[0]
+
+
+def _check_trainer(given: Any) -> None:
+    """What Lightning accepts, and later fails on."""
+    for name in ("accumulate_grad_batches", "check_val_every_n_epoch"):
+        require(given[name] is None or given[name] > 0, f"--trainer.{name} must be at least 1, not {given[name]}.")
+    require(
+        given.precision not in {"16-true", "bf16-true"},
+        f"nsai keeps weights in float32, so --trainer.precision cannot be {given.precision}. Use bf16-mixed.",
+    )
 
 
 def _listed(value: Any) -> list[Any]:

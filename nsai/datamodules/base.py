@@ -90,7 +90,7 @@ class Data(LightningDataModule, ABC):
     def predict_dataloader(self) -> Iterator[Any]:
         """Every rank takes as many steps, if need be with an empty batch, so that they can meet after each."""
         if self.predict_input is None:
-            raise UserError("Name what to predict on with --input.")
+            raise UserError("Name what to predict on with --input or, in Python, the DataModule's `predict_input`.")
         path = Path(self.predict_input)
         require(path.exists(), f"The input {path} does not exist.")
         turns = itertools.zip_longest(*[iter(self.batches_from(path))] * self.shard.ranks, fillvalue=())

@@ -25,21 +25,22 @@ def one_at_a_time(folder: Path) -> FileLock:
     return FileLock(folder / ".lock")
 
 
-def cached(name: str, sources: Iterable[Path], make: Callable[[], T]) -> T:
+def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: str = "") -> T:
     """The tensors that ``make`` returns, kept on disk until one of the ``sources`` changes.
 
     Args:
         name: Names the value, and everything else that it depends on, such as an image size. A name keeps one value.
         sources: The files that ``make`` reads.
         make: Returns tensors and built-in values only.
+        version: Stands for any input of ``make`` that is no file.
     """
     import torch  # not for the light commands, which only look for downloads here
 
-    stamp = hashlib.sha256()
+    stamp = hashlib.sha256(version.encode())
     for source in sources:
         status = source.stat()
         stamp.update(repr((str(source.absolute()), status.st_size, status.st_mtime_ns)).encode())
-    folder = cache_folder() / "tensors" / hashlib.sha256(os.fsencode(name)).hexdigest()[:20]
+    folder = cache_folder() / "tensors" / hashlib.sha256(ascii(name).encode()).hexdigest()[:20]
     path = folder / f"{stamp.hexdigest()[:20]}.pt"
     with one_at_a_time(folder):
         if not path.exists():

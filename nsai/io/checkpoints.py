@@ -22,13 +22,15 @@ def write_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
 
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """Load weights-only, from a file or a URL."""
+    require(not Path(path).is_dir(), f"{path} is a folder. Name a file, such as checkpoints/best.ckpt in a run.")
     try:
-        with fsspec.open(str(path), "rb", expand=False) as file:
-            checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        if "://" in str(path):
+            with fsspec.open(str(path), "rb", expand=False) as file:
+                checkpoint = torch.load(file, map_location="cpu", weights_only=True)
+        else:  # mapped, so that the optimiser's state, two thirds of the file, is read only if it is needed
+            checkpoint = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True, mmap=True)
     except FileNotFoundError:
         raise UserError(f"The checkpoint {path} does not exist.") from None
-    except IsADirectoryError:
-        raise UserError(f"{path} is a folder. Name a file, such as checkpoints/best.ckpt in a run.") from None
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
         raise UserError(
             f"{path} is not a checkpoint, is damaged, or holds more than tensors and plain values."

@@ -1,6 +1,7 @@
 """YAML and JSON documents as people write them, with the line of every value."""
 
 import json
+import math
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,7 +18,7 @@ MAX_ALIASED_VALUES = 1_000_000
 Place = tuple[str | int, ...]
 
 _NUMBER = re.compile(r"[-+]?(?:(?P<whole>[0-9]+)|(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
-_WORDS = {"true": True, "false": False, "null": None}
+_WORDS = {"true": True, "false": False, "null": None, ".inf": math.inf, "-.inf": -math.inf}
 _SURROGATE_PAIR = re.compile(r"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 
 
@@ -33,7 +34,7 @@ class Document:
 
     content: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
-    repeated: list[tuple[str, int]] = field(default_factory=list)
+    repeated: list[tuple[Any, int]] = field(default_factory=list)
 
     def line(self, place: Place) -> int | None:
         """Of the value, or else of the nearest thing that holds it."""
@@ -66,7 +67,7 @@ class _Open:
     place: Place
     anchor: str | None
     values_before: int
-    key: str | None = None
+    key: Any = None
 
 
 class _Builder:
@@ -106,8 +107,7 @@ class _Builder:
     def _unquoted(self, text: str) -> Any:
         if text in ("", "~", "null"):
             return None
-        is_key = self._open and isinstance(self._open[-1].value, dict) and self._open[-1].key is None
-        if is_key or not self._typed:
+        if not self._typed:
             return text
         if number := _NUMBER.fullmatch(text):
             return int(text) if number["whole"] else float(text)
@@ -124,11 +124,11 @@ class _Builder:
             place = (*parent.place, len(parent.value))
             parent.value.append(value)
         elif parent.key is None:
-            if not isinstance(value, str):
+            if not isinstance(value, str | int | float):
                 raise ValueError("a key must be plain text")
             if value in parent.value:
                 self.document.repeated.append((value, self.line))
-            parent.key, place = value, (*parent.place, value)
+            parent.key, place = value, (*parent.place, str(value))
         else:
             place = (*parent.place, parent.key)
             parent.value[parent.key], parent.key = value, None

@@ -11,6 +11,8 @@ from torch import Tensor
 
 from nsai.errors import UserError
 
+# Pillow warns from 89 million pixels, which phones pass, and refuses twice as many.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 Image.init()
 _FORMATS = ".png .jpg .jpeg .jfif .bmp .gif .tif .tiff .webp .avif .pbm .pgm .ppm"
 SUFFIXES = frozenset(Image.registered_extensions()).intersection(_FORMATS.split())
@@ -29,10 +31,7 @@ def open_image(source: Path | bytes, channels: int, draft: int | None = None) ->
         draft: The size that will be needed, which lets a large JPEG be decoded at a fraction of the cost.
     """
     try:
-        # Pillow warns from 89 million pixels, which phones pass, and refuses twice as many.
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-            stored = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
-        with stored:
+        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as stored:
             if draft:
                 stored.draft(None, (2 * draft, 2 * draft))
             image = ImageOps.exif_transpose(stored)

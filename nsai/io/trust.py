@@ -41,17 +41,24 @@ def only_trusted_imports(also: Iterable[str] = ()) -> Iterator[None]:
         parsing_settings.update(before)
 
 
+def require_kind(kind: type, stored: Mapping[str, Any], origin: object) -> None:
+    name = stored.get("class_path", kind.__name__).rpartition(".")[2]
+    require(name in {base.__name__ for base in kind.__mro__}, f"{origin} is of the class {name}, not {kind.__name__}.")
+
+
 def rebuilt(kind: type[T], stored: Mapping[str, Any], given: Mapping[str, Any], origin: object) -> T:
     """An object from a section of a stored config, whose ``init_args`` give way to the ``given`` arguments."""
-    name = stored.get("class_path", kind.__name__).rpartition(".")[2]
-    require(name in {base.__name__ for base in kind.__mro__}, f"{origin} holds a {name}, not a {kind.__name__}.")
+    require_kind(kind, stored, origin)
     arguments = {name: value for name, value in stored.get("init_args", {}).items() if name not in given}
     parameters = inspect.signature(kind).parameters.values()
     required = [one.name for one in parameters if one.default is one.empty and one.kind is not one.VAR_KEYWORD]
     lacking = [name for name in required if name not in {*arguments, *given}]
     lacking += [name for name, value in arguments.items() if foreign_classes(value)]
     passed = ", ".join(f"{name}=..." for name in lacking)
-    require(not lacking, f"{origin} cannot rebuild your own objects. Pass them: {passed}.")
+    require(
+        not lacking,
+        f"{origin} does not describe objects of your own classes, or those made in Python. Pass them: {passed}.",
+    )
 
     parser = ArgumentParser(exit_on_error=False)
     parser.add_class_arguments(kind, "it", skip=set(given), instantiate=False)
@@ -59,5 +66,5 @@ def rebuilt(kind: type[T], stored: Mapping[str, Any], given: Mapping[str, Any], 
         with only_trusted_imports():
             built = parser.instantiate(parser.parse_object({"it": arguments}))
     except ArgumentError as error:
-        raise UserError(f"{origin} holds settings that a {kind.__name__} does not take. {error}") from None
+        raise UserError(f"{origin} holds settings that {kind.__name__} does not take. {error}") from None
     return kind(**vars(built.it), **given)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from nsai.abduction import Batch, Evaluation, Examples, KnowledgeBase, Reasoner, SearchLimits, TrainingOutput
 from nsai.abduction.evaluation import evaluate
 from nsai.abduction.examples import ABSENT
-from nsai.abduction.explanation import Explanation, explain
+from nsai.abduction.explanation import Explanation, predictions
 from nsai.abduction.knowledge import Symbol
 from nsai.abduction.losses import consistency_loss, label_loss
 from nsai.abduction.metrics import ReadingMetrics
@@ -148,7 +148,7 @@ class AbductiveLearner(Learner):
         self.log_scores("train", {"unexplained": count})
         if count and self.current_epoch == 0 and self.trainer.is_global_zero:
             log.warning(
-                f"No reading explains {count:.0f} training examples, so they train on the network's own guess. "
+                f"No reading explains {count:.0f} of the training examples, so they train on the network's own guess. "
                 "Check their results and labels, and the knowledge's `tolerance`; `nsai predict` on the "
                 "training file shows them with `reading: null`."
             )
@@ -162,10 +162,10 @@ class AbductiveLearner(Learner):
     def test_step(self, batch: Batch) -> Evaluation:
         return self.validation_step(batch)
 
-    def predict_step(self, batch: Batch) -> list[Prediction[Explanation]]:
+    def predict_step(self, batch: Batch) -> list[Prediction[Explanation | None]]:
         if not batch:  # a rank with nothing to predict
             return []
-        return list(explain(self.reasoner, self._completed(batch), self(batch), self.checks_only))
+        return list(predictions(self.reasoner, self._completed(batch), self(batch), self.checks_only, self.explains))
 
     def on_validation_epoch_end(self) -> None:
         self.report("val", self.metrics)

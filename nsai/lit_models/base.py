@@ -1,8 +1,10 @@
 """What the methods share: the optimiser and its schedule, seeding, sparse logging and checkpoint loading."""
 
+import contextlib
 import logging
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -13,10 +15,12 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from nsai.callbacks.ranks import log_agreed
 from nsai.datamodules import Data
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import FORMAT, KEY, read_checkpoint
-from nsai.io.trust import rebuilt
+from nsai.io.trust import foreign_classes, rebuilt, require_kind
+from nsai.lit_models.precision import fastest_precision
 from nsai.prediction import Prediction
 
 log = logging.getLogger(__name__)
@@ -32,7 +36,10 @@ class Learner(LightningModule):
         headlines: The scores that ``fit`` ends with, and how to say each.
         needs_training: Whether evaluating without a checkpoint is refused.
         predicts: Whether ``predict`` can use it.
-        prefers_bf16: Whether the command line trains and scores in bfloat16 where that is native.
+        file_arguments: The constructor arguments that name a file. A run keeps a copy of each, and a checkpoint has
+            its content as JSON, under the argument's name.
+        explains: Whether its predictions have explanations.
+        prefers_bf16: Whether the command line and `predict` compute in bfloat16 where that is native.
         run_folder: Under the command line, the folder of this run or of its checkpoint.
         preprocessing: What the training data settled about reading inputs, such as its features' means.
     """
@@ -41,6 +48,8 @@ class Learner(LightningModule):
     headlines: Mapping[str, str] = {"val/accuracy": "accuracy"}
     needs_training = True
     predicts = True
+    file_arguments: Sequence[str] = ()
+    explains = True
     prefers_bf16 = False
     run_folder: Path | None = None
 
@@ -60,8 +69,11 @@ class Learner(LightningModule):
     def predict(self, path: str | Path, data: Data) -> list[Prediction[Any]]:
         """What ``nsai predict`` gives for a file or a folder, which ``data`` reads."""
         device, data.predict_input = self.device, Path(path)
-        trainer = Trainer(accelerator=device.type, devices=[device.index] if device.index else 1, barebones=True)
-        batches = cast(list[list[Prediction[Any]]], trainer.predict(self, datamodule=data))
+        extras: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
+        extras["precision"] = fastest_precision(device.type) if self.prefers_bf16 else None
+        with _without_greetings():
+            trainer = Trainer(accelerator=device.type, devices=[device.index] if device.index else 1, **extras)
+            batches = cast(list[list[Prediction[Any]]], trainer.predict(self, datamodule=data))
         self.to(device)  # Lightning leaves a model on the CPU
         return [record for batch in batches for record in batch]
 
@@ -151,7 +163,7 @@ class Learner(LightningModule):
         """Log scores that are already the same on every rank, without Lightning syncing them again."""
         for name, score in scores.items():
             key = f"{stage}/{name}"
-            self.log(key, score, prog_bar=key == next(iter(self.headlines)), rank_zero_only=True)
+            log_agreed(self, key, score, prog_bar=key == next(iter(self.headlines)))
 
     def report(self, stage: str, metrics: Metric, leave_out: Collection[str] = ()) -> None:
         """Log and reset a split's scores."""
@@ -174,16 +186,14 @@ class Learner(LightningModule):
                 log.error(concern)
         self._concerns = []
 
-    def stored_settings(self) -> Mapping[str, Any]:
-        """Constructor arguments that name a file, as the content that a checkpoint keeps in their place."""
-        return {}
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.setdefault(KEY, {}).update(format=FORMAT, seed=self._seed)
         if self.preprocessing:
             checkpoint[KEY]["preprocessing"] = self.preprocessing
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if (config := checkpoint[KEY].get("config")) and not foreign_classes(config["model"] | {"init_args": None}):
+            require_kind(type(self), config["model"], "The checkpoint")
         self._seed = checkpoint[KEY]["seed"]
         if (saved := checkpoint[KEY].get("preprocessing", {})) != self.preprocessing:  # or the data is read again
             self.preprocessing = saved
@@ -214,3 +224,16 @@ class Learner(LightningModule):
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"])
         return model.to(map_location).eval()
+
+
+@contextlib.contextmanager
+def _without_greetings() -> Iterator[None]:
+    logger = logging.getLogger("lightning.pytorch")
+    level = logger.level
+    logger.setLevel(max(level, logging.WARNING))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec")
+            yield
+    finally:
+        logger.setLevel(level)

@@ -24,6 +24,7 @@ class EpisodicLearner(Learner, ABC):
 
     Attributes:
         evaluation: The latest validation or test, whole on every rank, for callbacks to read as it ends.
+        evaluated_at: The training step that it is from.
     """
 
     prefers_bf16 = True
@@ -31,6 +32,7 @@ class EpisodicLearner(Learner, ABC):
     def __init__(self, lr: float, weight_decay: float, warmup: float) -> None:
         super().__init__(lr, weight_decay, warmup)
         self.evaluation: Evaluation | None = None
+        self.evaluated_at = -1
         self.image_shape: tuple[int, ...] | None = None
         self._classes = 0
         self._scored_on = ""
@@ -115,7 +117,7 @@ class EpisodicLearner(Learner, ABC):
             scores = {"accuracy": scored.accuracy, "interval": scored.interval} | self.scores(representation, trials)
             self.log_scores(split, {name + ending: value.float().to(self.device) for name, value in scores.items()})
             if not ending:
-                self.evaluation = Evaluation(images, representation, scored)
+                self.evaluation, self.evaluated_at = Evaluation(images, representation, scored), self.global_step
 
     def _gathered(self) -> Representation:
         """Every rank's batches, in the order of the images."""

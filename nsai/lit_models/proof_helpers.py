@@ -37,8 +37,16 @@ class ProofLearner(Learner):
         examples = self.data_of(ProofData).examples
         require(
             isinstance(examples, self.takes),
-            f"A {type(self).__name__} takes {self.takes.__name__}, not {type(examples).__name__}. Set --data.examples.",
+            f"{type(self).__name__} takes {self.takes.__name__}, not {type(examples).__name__}. Set --data.examples.",
         )
+
+    def read_ahead(self, chooser: Chooser, with_facts: bool) -> None:
+        """Encode the training trees' sentences once, and their other facts too if the chooser is shown those."""
+        problems = self.data_of(ProofData).training_problems()
+        pools = dict.fromkeys(problem.facts for problem in problems) if with_facts else ()
+        nodes = (text for problem in problems for step in problem.steps for text in (*step.premises, step.conclusion))
+        with self.trainer.precision_plugin.forward_context():
+            chooser.encoder.memo.keep([*nodes, *(text for facts in pools for text in facts.texts)])
 
     def learned(self, losses: Mapping[str, Tensor]) -> TrainingOutput:
         loss = self.touching_all(sum(losses.values(), torch.zeros((), device=self.device, requires_grad=True)))
@@ -140,6 +148,10 @@ class RetrieverLearner(Helper):
         super().__init__(lr, weight_decay, warmup)
         self.save_hyperparameters(logger=False)
         self.network, self.means = Chooser(encoder), Means(["leaves_all_correct", "leaves_f1", "leaf_recall"])
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        self.read_ahead(self.network, with_facts=True)
 
     def training_step(self, choices: Batch[Choice]) -> TrainingOutput:
         return self.learned({"choosing": self.network.loss(choices.items)})

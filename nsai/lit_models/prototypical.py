@@ -1,5 +1,6 @@
 """The fuzzy prototype network, and its controls."""
 
+import copy
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from nsai.errors import UserError, require
 from nsai.fewshot import (
+    Corruption,
     Episode,
     EpisodeOutput,
     Explanation,
@@ -169,15 +171,14 @@ class PrototypeLearner(EpisodicLearner):
         """Make these the classes to predict. Nothing is trained."""
         self.check_ready(tuple(support.images.shape[1:]))
         batches = support.images.split(images_at_once(support.images.shape[-1]))
-        embeddings = torch.cat([self._embedded(batch) for batch in batches])
-        names = list(support.names or map(str, range(len(support))))
-        self.gallery = Gallery(embeddings.cpu(), support.labels, list(support.classes), names, support.digest)
+        self.gallery = Gallery.of(support, torch.cat([self._embedded(batch) for batch in batches]))
 
-    def classify(self, queries: Queries) -> list[Prediction[Explanation]]:
+    def classify(self, queries: Queries) -> list[Prediction[Explanation | None]]:
         if self.gallery is None:
             raise UserError("Name the classes to choose among with --data.support, a folder of class folders.")
         with torch.no_grad():
-            return list(self.gallery.predictions(queries.names, self._embedded(queries.images), self.logits))
+            embeddings = self._embedded(queries.images)
+            return list(self.gallery.predictions(queries.names, embeddings, self.logits, self.explains))
 
     def on_predict_start(self) -> None:
         self.check_ready(self._data_shape)
@@ -188,9 +189,10 @@ class PrototypeLearner(EpisodicLearner):
                 "images stored in the checkpoint. To use others, set --data.support to their folder."
             )
         if support and not (self.gallery and self.gallery.digest == support.digest):
-            self.enrol(support)
+            with self.trainer.precision_plugin.forward_context():
+                self.enrol(support)
 
-    def predict_step(self, queries: Queries) -> list[Prediction[Explanation]]:
+    def predict_step(self, queries: Queries) -> list[Prediction[Explanation | None]]:
         return self.classify(queries) if queries else []  # a rank may have nothing to predict
 
     def on_train_epoch_start(self) -> None:
@@ -200,7 +202,7 @@ class PrototypeLearner(EpisodicLearner):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         if self.trainer.state.fn == "fit" and (support := self.data.support_images()):
-            self.enrol(support)
+            self._enrol_as_validated(support)
         checkpoint[KEY]["gallery"] = self.gallery and self.gallery._asdict()
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -209,7 +211,18 @@ class PrototypeLearner(EpisodicLearner):
             if isinstance(network, Pretrained):
                 network.set_extra_state(checkpoint["state_dict"][f"{prefix}_extra_state"])
         super().on_load_checkpoint(checkpoint)
-        self.gallery = (saved := checkpoint[KEY]["gallery"]) and Gallery(**saved)
+        self.gallery = (saved := checkpoint[KEY]["gallery"]) and Gallery(**copy.deepcopy(saved))  # off the file
+
+    def _enrol_as_validated(self, support: ImageSet) -> None:
+        """A folder's validation has just embedded its support, before its other images."""
+        latest = (
+            self.evaluation if self.evaluated_at == self.global_step and self.data.corruption == Corruption() else None
+        )
+        if latest and list(latest.images.names[: len(support)]) == list(support.names):
+            self.gallery = Gallery.of(support, latest.representation["embeddings"][: len(support)])
+        else:
+            with self.trainer.precision_plugin.forward_context():
+                self.enrol(support)
 
     def _embedded(self, images: Tensor) -> Tensor:
         with evaluating(self):

@@ -5,13 +5,14 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from lightning.pytorch import Callback
 from torch import Tensor, nn
 
 from nsai.callbacks import ProofWriter
+from nsai.datamodules import ProofData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY, read_checkpoint
 from nsai.lit_models.proof_helpers import ProofLearner
@@ -20,7 +21,7 @@ from nsai.networks.modes import evaluating
 from nsai.prediction import Prediction
 from nsai.proofs.batches import Batch, ProverOutput, TrainingOutput
 from nsai.proofs.chooser import Chooser
-from nsai.proofs.entailer import Entailer
+from nsai.proofs.entailer import Entailer, PointingEntailer
 from nsai.proofs.examples import EntailerExamples, Lesson
 from nsai.proofs.judges import PROXY, NamedJudge
 from nsai.proofs.metrics import ProofScores
@@ -104,6 +105,11 @@ class Prover(ProofLearner):
     def on_fit_start(self) -> None:
         self._fetch_helpers()
 
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if isinstance(self.entailer, PointingEntailer):
+            self.read_ahead(self.entailer.chooser, cast(EntailerExamples, self.data_of(ProofData).examples).distractors)
+
     def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
         writing = set(self.entailer.writer.parameters())
         groups: list[dict[str, Any]] = [{"params": [parameter for parameter in trained if parameter in writing]}]
@@ -122,7 +128,7 @@ class Prover(ProofLearner):
         self.means.update(proofs)
         return {"proofs": proofs}
 
-    def predict_step(self, problems: Batch[Problem]) -> list[Prediction[Explanation]]:
+    def predict_step(self, problems: Batch[Problem]) -> list[Prediction[Explanation | None]]:
         records = list(map(prediction_record, self.prove(list(problems))))
         for record in records if self.trainer.is_global_zero else ():
             self._drawn += 1
@@ -130,7 +136,7 @@ class Prover(ProofLearner):
                 log.info(f"{drawn_prediction(record)}\n")
             elif self._drawn == _TREES_DRAWN + 1:
                 log.info("`nsai proofs tree FILE` draws all the trees of an output file.")
-        return records
+        return [{**record, "explanation": record["explanation"] if self.explains else None} for record in records]
 
     def teardown(self, stage: str) -> None:
         super().teardown(stage)

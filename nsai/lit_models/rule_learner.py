@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +12,7 @@ from nsai.datamodules import RuleData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
 from nsai.lit_models.base import Learner
+from nsai.networks import PretrainedTextEncoder
 from nsai.prediction import Prediction
 from nsai.rules import RuleBase, load_rules
 from nsai.rules.binding import Binding
@@ -25,9 +26,8 @@ from nsai.rules.metrics import DecisionMetrics
 from nsai.rules.model import Layout, RuleModel, conclusions_of
 from nsai.rules.perception import Perception, width_of
 from nsai.rules.prediction import Explanation, predictions
+from nsai.rules.saved import LOGITS, learned_rules, written_rules
 from nsai.rules.settings import Learning, Semantics
-
-_LOGITS = "model.engine.weights.logits"
 
 
 class RuleLearner(Learner):
@@ -52,6 +52,7 @@ class RuleLearner(Learner):
     monitor = "val/score"
     headlines = {"val/accuracy": "of cases", "val/perception_accuracy": "of perceived facts"}
 
+    file_arguments = ("rules",)
     model: RuleModel
     metrics: DecisionMetrics
 
@@ -134,6 +135,12 @@ class RuleLearner(Learner):
         ]
         return self.adamw(groups)
 
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        if isinstance(encoder := self._encoder[0], PretrainedTextEncoder) and encoder.frozen and encoder.is_loaded:
+            with self.trainer.precision_plugin.forward_context():
+                encoder.memo.keep(cast(list[str], self.data_of(RuleData).cases("train").inputs))
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         optimizer.param_groups[0]["lr"] = self.lr * self.lr_factor(self.global_step) * self.network_rate
 
@@ -180,31 +187,26 @@ class RuleLearner(Learner):
         return Explainer(self.binding, self.model.engine.weights.exported())
 
     def on_predict_start(self) -> None:
-        self._explainer = self.explainer()
+        self._explainer = self.explainer() if self.explains else None
 
-    def predict_step(self, cases: Cases) -> list[Prediction[Explanation]]:
+    def predict_step(self, cases: Cases) -> list[Prediction[Explanation | None]]:
         return list(predictions(self.model, self._explainer, cases)) if cases else []
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         saved, model = checkpoint[KEY], self.model
         saved.update(
-            rules=model.engine.rules.as_dict(),
-            learned_rules=model.engine.weights.exported().as_dict(),
+            rules=model.engine.rules.as_json,  # one string loads many times faster than its dicts
             learning=model.engine.learning and asdict(model.engine.learning),
             layout=model.layout._asdict(),
             width=model.perception.width if model.perception else 0,
         )
 
-    def stored_settings(self) -> Mapping[str, Any]:
-        return {"rules": self.model.engine.rules.as_dict()}
-
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         saved = checkpoint[KEY]
-        written = load_rules(saved["rules"])
-        rules, layout = self.rules or written, Layout(**saved["layout"])
-        unchanged = rules.as_dict() == saved["rules"] and asdict(self.learning) == saved["learning"]
+        rules, layout = self.rules or written_rules(checkpoint), Layout(**saved["layout"])
+        unchanged = rules.as_json == saved["rules"] and asdict(self.learning) == saved["learning"]
         if self._fitting:
             require(
                 unchanged and layout == self.model.layout,
@@ -214,10 +216,9 @@ class RuleLearner(Learner):
         elif unchanged:
             self._build(rules, layout, saved["width"])
         else:
-            self._build(
-                carried_over(rules, written, load_rules(saved["learned_rules"])), layout, saved["width"], fixed=True
-            )
-            checkpoint["state_dict"][_LOGITS] = torch.empty(0)
+            kept = carried_over(rules, written_rules(checkpoint), learned_rules(checkpoint))
+            self._build(kept, layout, saved["width"], fixed=True)
+            checkpoint["state_dict"][LOGITS] = torch.empty(0)
 
     def _build(self, rules: RuleBase, layout: Layout, width: int, fixed: bool = False) -> None:
         perception = Perception(self._encoder[0], width, layout.outputs, self.dropout) if layout.outputs else None

@@ -69,13 +69,17 @@ class Pretrained(nn.Module, ABC):
     def set_extra_state(self, state: str) -> None:
         """Torch calls this before it loads the submodules, so the model is there in time for its weights."""
         import transformers
+        from transformers.initialization import no_init_weights
 
         saved = json.loads(state, object_hook=_without_code)
         self.preprocessing = saved["preprocessing"]
         if not self.is_loaded:
             config = transformers.AutoConfig.for_model(**saved["config"])
             build = getattr(transformers, self.auto_class).from_config
-            self._adopt(build(config, dtype=torch.float32, trust_remote_code=False))
+            with no_init_weights():  # the saved ones follow
+                model = build(config, dtype=torch.float32, trust_remote_code=False)
+            model.tie_weights()
+            self._adopt(model)
 
     def _adopt(self, model: nn.Module) -> None:
         self.model = model.to(self.get_buffer("_place").device).requires_grad_(not self.frozen)

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from nsai.errors import require
+from nsai.networks.memo import Memo
 from nsai.networks.pretrained import Pretrained
 
 log = logging.getLogger(__name__)
 
 _KEPT_TEXTS = 100_000
-_TEXTS_A_PASS = 32
 _TOKENS_A_PASS = 1024
 _FADING = 0.7
 
@@ -98,18 +98,16 @@ class PretrainedTextEncoder(PretrainedText):
     ) -> None:
         super().__init__(name, frozen)
         self.pooling = pooling or {"mean": -1}
-        self._encoded: dict[str, Tensor] = {}
+        self.memo = Memo(self._encode_in_groups, _KEPT_TEXTS)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
-        if not self.frozen:
-            return self._encode(texts)
-        if len(self._encoded) > _KEPT_TEXTS:
-            self._encoded.clear()
-        new = sorted(dict.fromkeys(text for text in texts if text not in self._encoded), key=len)
-        for start in range(0, len(new), _TEXTS_A_PASS):  # by length, so that little is padding
-            group = new[start : start + _TEXTS_A_PASS]
-            self._encoded.update(zip(group, self._encode(group).cpu(), strict=True))
-        return torch.stack([self._encoded[text] for text in texts]).to(self.loaded().device)
+        return torch.stack(self.memo(texts)).to(self.loaded().device) if self.frozen else self._encode(texts)
+
+    def _encode_in_groups(self, texts: Sequence[str]) -> list[Tensor]:
+        vectors: dict[int, Tensor] = {}
+        for group in by_length([len(text) // 4 + 2 for text in texts]):  # about its tokens
+            vectors.update(zip(group, self._encode([texts[n] for n in group]).cpu(), strict=True))
+        return [vectors[n] for n in range(len(texts))]
 
     def _encode(self, texts: Sequence[str]) -> Tensor:
         model = self.loaded()

@@ -129,15 +129,12 @@ class Chooser(nn.Module):
         """Large pools are known by identity, since hashing one for each lookup would take as long as a search."""
         self.loaded()
         pools = {id(question.pool): question.pool for question in questions if self._is_large(question)}
-        self.encoder.forget_all_but(list(pools.values()))
         # In one pass, rather than a question at a time.
         self.encoder([text for one in questions for text in (one.goal, *(() if self._is_large(one) else one.pool))])
         device = self.scorer.word.weight.device
         held = {key: index for key, index in self._indexes.items() if index.vectors.device == device}
         with torch.inference_mode(False):
-            self._indexes = {
-                key: held.get(key) or Index.of(pool, self.encoder(pool), device) for key, pool in pools.items()
-            }
+            self._indexes = {key: held.get(key) or Index.of(pool, self.encoder, device) for key, pool in pools.items()}
 
     def _pool_scores(self, subsets: Sequence[Subset]) -> Iterator[tuple[list[int], Index, Tensor]]:
         """For each large pool: the positions of its subsets, and their ``[subsets, pool]`` scores."""

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nsai.proofs.set_scorer import Description, SetScorer
-from nsai.proofs.words import Reading
+from nsai.proofs.words import WordEncoder
 
 _SHARPNESS = 10.0
 _SATURATION, _LENGTH_SHARE = 1.2, 0.75  # BM25's usual constants
@@ -23,13 +23,14 @@ class Index(NamedTuple):
     weights: Tensor  # BM25's, for each of `stems`
 
     @classmethod
-    def of(cls, texts: Sequence[str], readings: Sequence[Reading], device: torch.device) -> "Index":
-        each = [reading.terms[reading.fresh[:, 0], 0] for reading in readings]
-        stems, lengths = torch.cat(each), torch.tensor([len(one) for one in each])
+    def of(cls, texts: Sequence[str], encoder: WordEncoder, device: torch.device) -> "Index":
+        each = [dict.fromkeys(encoder.stem_numbers(text)) for text in texts]
+        stems = torch.tensor([stem for one in each for stem in one], dtype=torch.long)
+        lengths = torch.tensor(list(map(len, each)))
         rarity = (len(texts) / stems.bincount()[stems]).log()
         relative = (lengths / lengths.float().mean()).repeat_interleave(lengths)
         weights = rarity / (1 + _SATURATION * (1 - _LENGTH_SHARE + _LENGTH_SHARE * relative))
-        tensors = torch.stack([reading.vector for reading in readings]), stems, lengths.cumsum(0) - lengths, weights
+        tensors = encoder.vectors(texts), stems, lengths.cumsum(0) - lengths, weights
         return cls(texts, {text: n for n, text in enumerate(texts)}, *(tensor.to(device) for tensor in tensors))
 
     def marks(self, rows: Sequence[Sequence[str]]) -> Tensor:

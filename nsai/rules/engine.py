@@ -134,15 +134,18 @@ class RuleEngine(Indices):
             tape.finish()[: len(self.rules.facts)], list(fired.values()), self.firing_order, bounded, converged
         )
 
-    def _iterate(self, step: Callable[[], None], values: Callable[[], Tensor]) -> bool:
+    def _iterate(self, step: Callable[..., None], values: Callable[[], Tensor]) -> bool:
         """From all false to the least fixed point. Whether it was reached."""
-        before = values()
+        before, settled = values(), False
         # A chain through every fact of the cycle takes one step each; strengths and m-of-n only approach a limit.
-        for _ in range(self.semantics.max_steps or len(before) + _SPARE_STEPS):
-            step()
-            if torch.allclose(before, before := values(), rtol=0, atol=_SETTLED):
-                return True
-        return False
+        most = self.semantics.max_steps or len(before) + _SPARE_STEPS
+        with torch.no_grad():  # only the last step is recorded, so memory does not grow with their number
+            for _ in range(most - 1):
+                step()
+                if settled := torch.allclose(before, before := values(), rtol=0, atol=_SETTLED):
+                    break
+        step(turns=most)
+        return settled or torch.allclose(before, values(), rtol=0, atol=_SETTLED)
 
 
 def _spans(sizes: Iterable[int]) -> list[slice]:

@@ -4,7 +4,8 @@ A chain is flat: each fact has one entry, and a rule's premises name further ent
 rule base, however deep that is and however many proofs share a fact.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from nsai.rules.inference import Inference
 from nsai.rules.rulebase import RuleBase
 
 Evidence = dict[str, dict[str, Any]]
+_Entry = tuple[dict[str, Any], list[int]]  # with the facts that it names
 
 HOLDS = 0.5
 _FIRED = 0.01
@@ -25,7 +27,8 @@ _DIGITS = 6
 def rounded(values: Tensor) -> list[list[float | None]]:
     """``[batch, n]`` for JSON, with ``None`` for NaN."""
     array = values.detach().cpu().double().numpy().round(_DIGITS)
-    return np.where(np.isnan(array), None, array).tolist()  # type: ignore[call-overload]
+    unknown = np.isnan(array)
+    return (np.where(unknown, None, array) if unknown.any() else array).tolist()  # type: ignore[call-overload]
 
 
 class Explainer:
@@ -54,11 +57,19 @@ class Explainer:
             )
             for rule in applied.rules
         ]
+        self._shown = [
+            (
+                _picking([fact, *applied.needs(fact)]),
+                _picking(applied.supports.get(fact, [])),
+                _picking(binding.cells.get(fact, [])),
+            )
+            for fact in range(len(applied.facts))
+        ]
 
     def explain(
         self, inference: Inference, cells: Mapping[str, Sequence[str]], roots: Sequence[int]
     ) -> Iterator[Evidence]:
-        """For each case, the entries of ``roots`` and of all that their chains rest on.
+        """For each case, the entries of ``roots`` and of all that their chains rest on. Cases may share an entry.
 
         Args:
             inference: The engine's output.
@@ -66,30 +77,47 @@ class Explainer:
             roots: Fact positions.
         """
         lower, upper = inference.log_lower.exp(), inference.log_upper.exp()
-        tensors = (inference.confidences, lower, upper, *inference.firing)
-        for row, numbers in enumerate(zip(*map(rounded, tensors), strict=True)):
-            yield self._chain(roots, {name: column[row] for name, column in cells.items()}, *numbers)
+        tables = [rounded(values) for values in (inference.confidences, lower, inference.firing[0])]
+        tables += [rounded(values) for values in (upper, inference.firing[1])] if inference.bounded else tables[1:]
+        known: list[dict[Any, _Entry]] = [{} for _ in self._ids]
+        for row, (confidences, low, least, high, most) in enumerate(zip(*tables, strict=True)):
+            own = {name: column[row] for name, column in cells.items()}
+            yield self._chain(roots, own, known, confidences, low, high, least, most)
 
-    def _chain(self, roots: Sequence[int], cells: dict[str, str], *numbers: list[Any]) -> Evidence:
+    def _chain(
+        self, roots: Sequence[int], cells: dict[str, str], known: list[dict[Any, _Entry]], *numbers: list[Any]
+    ) -> Evidence:
+        """Cases that agree on all that an entry shows share it, which in a table of yes and no is most of them."""
         confidences, lower, upper, least, most = numbers
-        base, evidence = self._base, {}
+        evidence: Evidence = {}
         pending, listed = list(roots), set(roots)
         for fact in pending:  # grows as it goes
-            entry = evidence[self._ids[fact]] = {"confidence": confidences[fact], **self._fact_heads[fact]}
-            if fact in self._binding.cells:
-                entry["cells"] = {name: cells[name] for name in self._binding.cells[fact]}
-            elif fact in base.supports:
-                holds = lower[fact] >= HOLDS
-                rules = [rule for rule in base.supports[fact] if not holds or most[rule] >= _FIRED]
-                entry["rules"] = [self._rule_entry(rule, least[rule], most[rule], holds, confidences) for rule in rules]
-                for premise, _ in (premise for rule in rules for premise in base.premises[rule]):
-                    if premise not in listed:
-                        listed.add(premise)
-                        pending.append(premise)
+            of_facts, of_rules, of_cells = self._shown[fact]
+            shown = of_facts(confidences), lower[fact], of_rules(least), of_rules(most), of_cells(cells)
+            if (found := known[fact].get(shown)) is None:
+                found = known[fact][shown] = self._entry(fact, cells, *numbers)
+            entry, premises = found
             if lower[fact] != upper[fact]:
-                entry["between"] = [lower[fact], upper[fact]]
-                entry["empty_cells"] = self._empty_cells(fact, cells, *numbers[1:])
+                empty = self._empty_cells(fact, cells, *numbers[1:])
+                entry = entry | {"between": [lower[fact], upper[fact]], "empty_cells": empty}
+            evidence[self._ids[fact]] = entry
+            for premise in premises:
+                if premise not in listed:
+                    listed.add(premise)
+                    pending.append(premise)
         return evidence
+
+    def _entry(self, fact: int, cells: dict[str, str], *numbers: list[Any]) -> _Entry:
+        confidences, lower, _, least, most = numbers
+        base, rules = self._base, []
+        entry = {"confidence": confidences[fact], **self._fact_heads[fact]}
+        if fact in self._binding.cells:
+            entry["cells"] = {name: cells[name] for name in self._binding.cells[fact]}
+        elif fact in base.supports:
+            holds = lower[fact] >= HOLDS
+            rules = [rule for rule in base.supports[fact] if not holds or most[rule] >= _FIRED]
+            entry["rules"] = [self._rule_entry(rule, least[rule], most[rule], holds, confidences) for rule in rules]
+        return entry, [premise for rule in rules for premise, _ in base.premises[rule]]
 
     def _rule_entry(
         self, number: int, least: float, most: float, holds: bool, confidences: list[Any]
@@ -121,6 +149,10 @@ class Explainer:
             seen |= unsure
         names = (name for current in pending for name in self._binding.cells.get(current, ()))
         return [name for name in dict.fromkeys(names) if cells[name].casefold() in MISSING]
+
+
+def _picking(keys: Sequence[Any]) -> Callable[[Any], Any]:
+    return operator.itemgetter(*keys) if keys else lambda _: None
 
 
 def _present(**fields: Any) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The registry: the one place that maps ids to positions, and that orders facts by what they depend on."""
 
 import functools
+import json
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -84,6 +85,10 @@ class RuleBase:
 
     def with_rules(self, rules: list[Rule]) -> "RuleBase":
         return RuleBase(self.file.model_copy(update={"rules": rules}))
+
+    @functools.cached_property
+    def as_json(self) -> str:
+        return json.dumps(self.as_dict())
 
     def as_dict(self) -> dict[str, Any]:
         """What `load_rules` reads back as the same rules."""

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+_SPENT = 1e-7  # of the gradient that entered a cycle
+
 
 class _Step(NamedTuple):
     reads: Tensor
@@ -17,6 +19,7 @@ class _Step(NamedTuple):
     output: Tensor
     writes: Tensor
     spans: tuple[slice, ...]
+    turns: int
 
 
 class Tape:
@@ -34,16 +37,25 @@ class Tape:
         self.table = table.detach()
 
     def step(
-        self, compute: Callable[..., Tensor], reads: Tensor, writes: Tensor, spans: tuple[slice, ...] = ()
+        self,
+        compute: Callable[..., Tensor],
+        reads: Tensor,
+        writes: Tensor,
+        spans: tuple[slice, ...] = (),
+        turns: int = 1,
     ) -> None:
-        """``table[writes] = compute(table[reads], *parameter slices)``."""
-        inputs = [self.table.index_select(0, reads).requires_grad_(self._recording)]
+        """``table[writes] = compute(table[reads], *parameter slices)``.
+
+        At the fixed point of a cycle, one step stands for all: the gradient goes round it up to ``turns`` times.
+        """
+        recording = self._recording and torch.is_grad_enabled()
+        inputs = [self.table.index_select(0, reads).requires_grad_(recording)]
         for parameter, span in zip(self._parameters, spans, strict=False):
-            inputs.append(parameter.detach()[span].requires_grad_(self._recording and parameter.requires_grad))
+            inputs.append(parameter.detach()[span].requires_grad_(recording and parameter.requires_grad))
         output = compute(*inputs)
         self.table.index_copy_(0, writes, output.detach())
-        if self._recording:
-            self._steps.append(_Step(reads, inputs, output, writes, spans))
+        if recording:
+            self._steps.append(_Step(reads, inputs, output, writes, spans, turns))
 
     def finish(self) -> Tensor:
         """The table, differentiable in its starting values and the parameters."""
@@ -64,13 +76,20 @@ class _Sweep(torch.autograd.Function):
         table = gradient.clone(memory_format=torch.contiguous_format)
         parameters = [torch.zeros_like(parameter) for parameter in context.parameters]
         for step in reversed(context.steps):
-            wanted = [tensor for tensor in step.inputs if tensor.requires_grad]
-            found = torch.autograd.grad(
-                step.output, wanted, table.index_select(0, step.writes), retain_graph=True, allow_unused=True
-            )
-            by_input = dict(zip(wanted, found, strict=True))
-            table.index_fill_(0, step.writes, 0).index_add_(0, step.reads, found[0])
-            for total, span, tensor in zip(parameters, step.spans, step.inputs[1:], strict=False):
-                if (part := by_input.get(tensor)) is not None:
-                    total[span] += part
+            arriving = table.index_select(0, step.writes)
+            spent = _SPENT * arriving.abs().max() if step.turns > 1 else 0
+            for _ in range(step.turns):
+                _pass_back(step, arriving, table, parameters)
+                if step.turns == 1 or (arriving := table.index_select(0, step.writes)).abs().max() <= spent:
+                    break
         return None, table, *parameters
+
+
+def _pass_back(step: _Step, arriving: Tensor, table: Tensor, parameters: list[Tensor]) -> None:
+    wanted = [tensor for tensor in step.inputs if tensor.requires_grad]
+    found = torch.autograd.grad(step.output, wanted, arriving, retain_graph=True, allow_unused=True)
+    by_input = dict(zip(wanted, found, strict=True))
+    table.index_fill_(0, step.writes, 0).index_add_(0, step.reads, found[0])
+    for total, span, tensor in zip(parameters, step.spans, step.inputs[1:], strict=False):
+        if (part := by_input.get(tensor)) is not None:
+            total[span] += part

@@ -112,6 +112,18 @@ def test_edited_rules_apply_to_a_trained_model(nsai, fitted):
     assert [record["explanation"]["conclusions"]["fails"] for record in stored] == before
 
 
+def test_a_runs_config_keeps_the_rules_that_it_was_trained_with(nsai, fitted):
+    before = nsai("predict", BEST, "--input=test.csv").records
+    Path("rules.yaml").unlink()
+    assert nsai("predict", BEST, "--config=runs/run-1/config.yaml", "--input=test.csv").records == before
+
+
+def test_early_stopping_waits_for_the_last_stage(nsai, folder):
+    never_better = "+=EarlyStopping", ".monitor=val/score", ".mode=max", ".min_delta=1", ".patience=2"
+    nsai("fit", "--config=config.yaml", *(f"--trainer.callbacks{flag}" for flag in never_better))
+    assert torch.load("runs/run-1/checkpoints/last.ckpt")["epoch"] == 5 + 2
+
+
 def test_an_empty_cell_leaves_a_prediction_undetermined(nsai, fitted):
     Path("new.csv").write_text("hours,make,temp,noisy,monday\n1000,z,,no,1\n100,a,,no,1\n")
     worn, fresh = (record["explanation"] for record in nsai("predict", BEST, "--input=new.csv").records)

@@ -140,6 +140,13 @@ def test_edited_knowledge_takes_effect_at_once(nsai, project, trained):
         (["fit", *QUICK, "--model.network=nsai.networks.LeNet"], "cannot take inputs of shape [1, 8, 8]"),
         (["fit", *QUICK, "--model.knowledge=nowhere.Rule"], "nowhere"),
         (["fit", *QUICK, "--model.separate_slots=[3]"], "between 1 and 2"),
+        (["fit", *QUICK, "--trainer.val_check_interval=100"], "val_check_interval"),
+        (["fit", *QUICK, "--trainer.precision=bf16-true"], "Use bf16-mixed"),
+        (["fit", *QUICK, "--trainer.accumulate_grad_batches=0"], "at least 1"),
+        (["fit", *QUICK, "--trainer.max_epochs=0"], "Nothing was trained"),
+        (["fit", *QUICK, "--trainer.accelerator=tpu"], "trainer: "),
+        (["fit", *QUICK, "--seed_everything=-1"], "not in bounds"),
+        (["fit", "--config", "rules/custom"], "rules.yaml: No such file"),
         (["fit", "--config", "abduction/hwf"], "Get it from https://drive.google.com"),
         (["fit", "--config", "broken.yaml"], "broken.yaml, line 2"),
         (["test", "--config", "abduction/digits_sum"], "needs trained weights"),
@@ -153,3 +160,23 @@ def test_a_mistake_gets_a_short_message(nsai, arguments, message):
     assert message in error
     assert len(error.splitlines()) <= 6
     assert not list(Path().glob("runs/*"))
+
+
+def test_a_runs_config_gives_untyped_arguments_back_as_they_were(nsai):
+    Path("mine.py").write_text(
+        "from nsai.abduction.tasks import DigitSum\n"
+        "class Mine(DigitSum):\n"
+        "    def __init__(self, words=None, table=None, default={9: 1}): print('given', words, table, default)\n"
+    )
+    arguments = '{words: ["1", "010", "no", "null", "1e3", 2, "😀"], table: {9: "1"}}'
+    config = f"model: {{init_args: {{knowledge: {{class_path: mine.Mine, init_args: {arguments}}}}}}}"
+    Path("mine.yaml").write_text(config, encoding="utf-8")
+    given = "given ['1', '010', 'no', 'null', '1e3', 2, '😀'] {9: '1'} {9: 1}"
+    assert given in nsai("fit", *QUICK, "--config=mine.yaml").out
+    for vouching in ("--config=runs/digits_sum-1/config.yaml", "--model.knowledge=mine.Mine"):
+        assert given in nsai("validate", vouching, "--ckpt_path", BEST).out
+
+
+def test_a_finished_run_names_the_limit_that_ended_it(nsai):
+    nsai("fit", *QUICK, "--trainer.max_steps=2")
+    assert "raise --trainer.max_steps" in nsai("fit", "--ckpt_path", LAST, "--trainer.max_epochs=5", status=1).err

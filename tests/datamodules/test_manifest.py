@@ -27,7 +27,7 @@ class Blackjack(DigitSum):
 def read(text, knowledge=None, name="list.csv"):
     Path(name).write_text(text)
     reasoner = Reasoner(knowledge or DigitSum())
-    rows = Manifest(Path(name), reasoner, TableFormat(), lambda path: torch.tensor([float(path.stem)]))
+    rows = Manifest(Path(name), reasoner, TableFormat(), lambda path: torch.tensor([float(path.stem)]), [])
     return examples_of(rows, reasoner.symbols)
 
 

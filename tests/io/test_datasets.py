@@ -51,7 +51,7 @@ def test_a_bad_download_is_explained_and_leaves_nothing(server, fault, cause):
     server.fault = fault
     with pytest.raises(UserError, match=rf"a.gz is missing.*{cause}.*Get it from http.*put it in data/set"):
         server.source.locate(Path("data"))
-    assert not [path for path in Path("cache").rglob("*") if path.is_file()]
+    assert not [path for path in Path("cache").rglob("*") if path.is_file() and path.name != ".lock"]
     server.fault = None
     assert server.source.locate().read_bytes() == CONTENTS
 

@@ -47,3 +47,9 @@ def test_lightnings_own_callbacks_work_and_the_checkpoint_still_opens(nsai, proj
     [own] = project.run.rglob("epoch=1*.ckpt")
     for checkpoint in (own, project.run / "checkpoints/best.ckpt"):
         assert "val/" in nsai("validate", *project.opening(checkpoint)).out
+
+
+def test_a_test_that_is_cut_short_leaves_the_earlier_files(nsai, project, unbroken):
+    shutil.copy(unbroken / "checkpoints/best.ckpt", ".")
+    nsai("test", *project.opening("best.ckpt"), "--trainer.limit_test_batches=50")
+    assert not list(Path().glob("test_*"))

@@ -112,7 +112,10 @@ def test_untrained_weights_are_not_evaluated(nsai, project, command):
 def test_another_methods_classes_refuse_the_checkpoint(nsai, project, unbroken):
     learner, data = CLASSES["rules" if project.method != "rules" else "fewshot"]
     for kind in (learner, data):
-        with pytest.raises(UserError, match=f"not a {kind.__name__}"):
+        with pytest.raises(UserError, match=f"not {kind.__name__}"):
             kind.load_from_checkpoint(unbroken / "checkpoints/best.ckpt")
+    if project.method == "rules":
+        flags = "--config=fewshot/folder", *project.opening(unbroken / "checkpoints/best.ckpt")
+        assert "is of the class RuleLearner" in nsai("predict", *flags, "--input=.", status=1).err
     other = f"--data={data.__name__}"
     assert "needs a DataModule of the kind" in nsai("fit", f"--config={project.config}", other, status=1).err

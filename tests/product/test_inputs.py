@@ -140,3 +140,11 @@ def test_every_command_runs_in_bfloat16_and_prints_no_warning(project):
     assert done.returncode == 0, done.stderr
     assert "Warning" not in done.stderr
     assert "site-packages" not in done.stderr
+
+
+def test_predictions_are_the_same_without_their_explanations(nsai, project, trained):
+    full, bare = (
+        nsai("predict", *trained, f"--input={project.input}", f"--explain={on}").records for on in (True, False)
+    )
+    assert all(record["explanation"] for record in full)
+    assert bare == [record | {"explanation": None} for record in full]

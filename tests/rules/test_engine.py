@@ -111,6 +111,13 @@ def test_gradients_are_right_through_a_cycle():
     assert torch.autograd.gradcheck(lambda values: RuleEngine(base)(values).confidences, values)
 
 
+def test_a_fact_that_its_own_echo_ties_with_keeps_its_whole_gradient():
+    base = rule_base((["x"], "a"), (["a"], "b"), (["b"], "a"))
+    values = inputs_for(base, [{"x": 0.6}], torch.float64).requires_grad_()
+    RuleEngine(base)(values).confidences[0, base.index["b"]].backward()
+    assert values.grad[0, base.index["x"]] == pytest.approx(1, abs=1e-6)
+
+
 @settings(max_examples=25)
 @given(SEEDS)
 def test_values_stay_in_range_rows_stay_apart_and_gradients_stay_finite(seed):

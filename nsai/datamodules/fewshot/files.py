@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from nsai.io.images import SUFFIXES, is_image
 Reader = Callable[[Path | bytes], Tensor]
 
 _MOST_IN_MEMORY = 2**30  # bytes
+_LARGE_FILE = 50_000  # bytes
 _SYSTEM_FOLDERS = (".", "__MACOSX", "@eaDir")
 _SPLIT_NAME = re.compile(r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev)[-_ ]?(set|data|images)?", re.IGNORECASE)
 
@@ -42,8 +44,11 @@ def decoded(sources: Sequence[Path | bytes], read: Reader) -> Tensor:
         with tempfile.TemporaryFile(dir=cache_folder()) as file:
             images = torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=shape))
     images[0] = first
-    for place, source in enumerate(sources[1:], start=1):
-        images[place] = read(source)
+    # Pillow decodes in parallel, but small files are mostly Python's work, for which threads would only contend.
+    large = isinstance(sources[0], Path) and sources[0].stat().st_size > _LARGE_FILE
+    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+        for place, image in enumerate(threads.map(read, sources[1:]) if large else map(read, sources[1:]), start=1):
+            images[place] = image
     return images
 
 

@@ -125,6 +125,7 @@ def test_ranks_share_out_the_episodes_of_one_device_and_epochs_differ():
     def episodes(rank, ranks, epoch=0):
         strategy = SimpleNamespace(root_device="cpu")
         data.trainer = SimpleNamespace(global_rank=rank, world_size=ranks, current_epoch=epoch, strategy=strategy)
+        data.trainer.lightning_module = None
         return torch.stack([episode.images for episode in data.train_dataloader()])
 
     alone, first, second = episodes(0, 1), episodes(0, 2), episodes(1, 2)

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from nsai.cli.precision import fastest_precision
+from nsai.lit_models.precision import fastest_precision
 
 
 @pytest.mark.parametrize(("native", "precision"), [(True, "bf16-mixed"), (False, "32-true")])
