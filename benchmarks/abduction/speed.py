@@ -1,170 +1,67 @@
 """Abduction's speed beside ABLkit 1.0, in one process, taking turns.
 
-python -m benchmarks.abduction.speed [training] [reasoning]
+python -m benchmarks.abduction.speed [sums] [formulas] [reasoning]
 
 ABLkit runs with the settings of its own MNIST addition and HWF examples, once with each of its two kinds of
-knowledge base. nsai's settings were chosen on held-out training digits; the clock stops on the test digits.
+knowledge base, and with its cache on. nsai's settings were chosen on validation data; the clock stops on the test data.
 """
 
 import contextlib
 import logging
-import math
 import sys
 import tempfile
 import time
 from functools import partial
 
 import torch
-from ablkit.bridge import SimpleBridge
 from ablkit.data.structures import ListData
-from ablkit.learning import ABLModel, BasicNN
-from ablkit.reasoning import GroundKB, KBBase
 from ablkit.reasoning import Reasoner as PeerReasoner
 from ablkit.utils import ABLLogger
-from lightning.pytorch import Callback, Trainer
 from torch import nn
 
+from benchmarks.abduction import peer
+from benchmarks.abduction.race import Course, run_nsai, run_peer
 from benchmarks.harness import in_turns, record, timed
 from nsai.abduction import Reasoner
-from nsai.abduction.tasks import Arithmetic, DigitSum
-from nsai.abduction.teacher import Teacher
+from nsai.abduction.tasks import DigitSum
 from nsai.cli.console import set_up_console
-from nsai.datamodules import HWF, AbductionTensors, MnistAddition
-from nsai.lit_models import AbductiveLearner
-from nsai.networks import LeNet
-from nsai.networks.modes import evaluating
-
-TARGET = 0.97
-CHECK_EVERY = 1500  # training sums between two looks at the accuracy, which neither side is charged for
-ROUNDS = 5
-ARITHMETIC = Arithmetic()
+from nsai.datamodules import HWF, MnistAddition
+from nsai.networks import ConvNet, LeNet
 
 
-class PeerSum(KBBase):
-    def logic_forward(self, digits):
-        return sum(digits)
-
-
-class PeerGroundSum(GroundKB):
-    logic_forward = PeerSum.logic_forward
-
-
-class PeerArithmetic(KBBase):
-    def logic_forward(self, formula):
-        well_formed = all(isinstance(symbol, str) == slot % 2 for slot, symbol in enumerate(formula))
-        return ARITHMETIC.deduce(formula) if well_formed else math.inf
-
-
-class PeerGroundArithmetic(GroundKB):
-    def logic_forward(self, formula):
-        value = PeerArithmetic.logic_forward(self, formula)
-        return None if value == math.inf else value  # leaves the 62 million ill-formed ones out of its table
-
-
-class Reached(Exception):  # noqa: N818
-    pass
-
-
-class Stopwatch:
-    """Raises `Reached` once the network reads 97% of the held-out sums right."""
-
-    def __init__(self, images, sums):
-        self.images, self.sums = images, sums
-        self.start, self.paused, self.seen = time.perf_counter(), 0.0, 0
-
-    def advance(self, sums_seen, read):
-        before, self.seen = self.seen, self.seen + sums_seen
-        if self.seen // CHECK_EVERY > before // CHECK_EVERY:
-            now = time.perf_counter()
-            if (read(self.images).view(-1, 2).sum(dim=1) == self.sums).float().mean() >= TARGET:
-                raise Reached(now - self.start - self.paused)
-            self.paused += time.perf_counter() - now
-
-
-def until_reached(train):
-    try:
-        train()
-    except Reached as reached:
-        return reached.args[0]
-    return math.inf
-
-
-def lenet():
-    network = nn.Sequential(LeNet(), nn.Linear(84, 10))
-    network(torch.zeros(1, 1, 28, 28))
-    return network
-
-
-def train_nsai(train, watch, seed, batch_size, steps, **settings):
-    class Watch(Callback):
-        def on_train_batch_end(self, trainer, model, outputs, batch, index):
-            stopwatch.advance(len(batch.ids), lambda images: torch.tensor(model.classify(images)))
-
-    torch.manual_seed(seed)
-    network, stopwatch = lenet(), watch()
-    model = AbductiveLearner(DigitSum(), network, Teacher(annealing=0), warmup=0.02, label_smoothing=0.1, **settings)
-    extras = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    trainer = Trainer(accelerator="cpu", max_steps=steps, limit_val_batches=0, callbacks=[Watch()], **extras)
-    return until_reached(
-        lambda: trainer.fit(model, datamodule=AbductionTensors(train, val=train, batch_size=batch_size))
-    )
-
-
-def train_peer(knowledge, train, watch, seed, loops=2, segments=100):
-    def standardized(images):
-        return (images / 255 - 0.1307) / 0.3081
-
-    def read(images):
-        with evaluating(network):
-            return network(standardized(images)).argmax(-1)
-
-    class Watched(ABLModel):
-        def train(self, examples):
-            super().train(examples)
-            stopwatch.advance(len(train) // segments, read)
-
-    torch.manual_seed(seed)
-    order = torch.randperm(len(train))
-    data = (
-        [list(pair) for pair in standardized(train.inputs)[train.slots[order]]],
-        None,
-        [train.results[i] for i in order],
-    )
-    network, stopwatch = lenet(), watch()
-    optimizer = torch.optim.RMSprop(network.parameters(), lr=3e-4, alpha=0.9)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 3e-4, pct_start=0.15, epochs=loops, steps_per_epoch=segments
-    )
-    learner = BasicNN(
-        network, nn.CrossEntropyLoss(label_smoothing=0.2), optimizer, schedule, batch_size=32, num_epochs=1
-    )
-    bridge = SimpleBridge(Watched(learner), PeerReasoner(knowledge()), metric_list=[])
-    one_example = (data[0][:1], None, data[2][:1])  # or it would validate on all of the training data
-    return until_reached(lambda: bridge.train(data, val_data=one_example, loops=loops, segment_size=1 / segments))
-
-
-def training():
-    data = MnistAddition()
-    train, test = data.examples("train"), data.examples("test")
-    watch = partial(Stopwatch, test.inputs[test.slots.flatten()], torch.tensor(test.results))
-    digits = list(range(10))
+def sums():
+    data, digits = MnistAddition(), list(range(10))
+    course = Course(DigitSum(), LeNet, data.examples("train"), data.examples("test"), 0.97, check_every=1500)
+    theirs = partial(run_peer, course, learner=peer.sum_learner, loops=2, segments=100)
     contenders = {
-        "nsai": partial(train_nsai, train, watch, batch_size=128, steps=130, muon_lr=0.09),
-        "nsai_adamw": partial(train_nsai, train, watch, batch_size=64, steps=700, lr=6e-3),
-        "ablkit_search": partial(train_peer, lambda: PeerSum(digits), train, watch),
-        "ablkit_ground": partial(train_peer, lambda: PeerGroundSum(digits, [2]), train, watch),
+        "nsai": partial(run_nsai, course, batch_size=128, steps=130, muon_lr=0.09),
+        "nsai_adamw": partial(run_nsai, course, batch_size=64, steps=700, lr=6e-3),
+        "ablkit_search": partial(theirs, knowledge=lambda: peer.Sum(digits)),
+        "ablkit_ground": partial(theirs, knowledge=lambda: peer.GroundSum(digits, [2])),
     }
-    report("seconds_to_97_percent_of_sums", in_turns(contenders, ROUNDS))
+    report("seconds_to_97_percent_of_sums", in_turns(contenders, 5))
+
+
+def formulas():
+    data, symbols = HWF(), list(peer.ARITHMETIC.symbols)
+    course = Course(peer.ARITHMETIC, ConvNet, data.examples("train"), data.examples("test"), 0.98, check_every=950)
+    theirs = partial(run_peer, course, learner=peer.formula_learner, loops=3, segments=10)
+    contenders = {
+        "nsai": partial(run_nsai, course, batch_size=32, steps=300, muon_lr=0.03),
+        "ablkit_search": partial(theirs, knowledge=lambda: peer.Formula(symbols)),
+        "ablkit_ground": partial(theirs, knowledge=lambda: peer.GroundFormula(symbols, [1, 3, 5, 7])),
+    }
+    report("seconds_to_98_percent_of_formulas", in_turns(contenders, 3))
 
 
 def reasoning():
     """Seconds a formula to find the best consistent reading, from classifiers that are 99% and 20% right."""
     examples = HWF().examples("train")
     long = examples.select((torch.tensor(examples.lengths) == 7).nonzero().view(-1))
-    symbols, ours = list(ARITHMETIC.symbols), Reasoner(ARITHMETIC)
+    symbols, ours = list(peer.ARITHMETIC.symbols), Reasoner(peer.ARITHMETIC)
     compiling = {"nsai": timed(lambda: ours.abduce(torch.zeros(len(long), 7, 13), long.results))}
     start = time.perf_counter()
-    ground = PeerGroundArithmetic(symbols, [7])
+    ground = peer.GroundFormula(symbols, [7])
     compiling["ablkit_ground"] = time.perf_counter() - start
     record("abduction_speed", "seconds_to_compile_hwf_7", compiling)
 
@@ -194,7 +91,7 @@ def reasoning():
         contenders = {
             "nsai": partial(time_nsai, accuracy, True),
             "nsai_soft": partial(time_nsai, accuracy, False),
-            "ablkit_search": partial(time_peer, PeerArithmetic(symbols), accuracy, searched),
+            "ablkit_search": partial(time_peer, peer.Formula(symbols), accuracy, searched),
             "ablkit_ground": partial(time_peer, ground, accuracy, 256),
         }
         report(f"seconds_a_formula_{name}_classifier", in_turns(contenders, 3))
@@ -211,5 +108,5 @@ if __name__ == "__main__":
     set_up_console()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):  # ABLkit writes a log folder
         ABLLogger.get_instance("abl", log_level=logging.ERROR)
-        for part in sys.argv[1:] or ["training", "reasoning"]:
-            {"training": training, "reasoning": reasoning}[part]()
+        for part in sys.argv[1:] or ["sums", "formulas", "reasoning"]:
+            {"sums": sums, "formulas": formulas, "reasoning": reasoning}[part]()

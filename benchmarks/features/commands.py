@@ -10,6 +10,7 @@ two-epoch `fit` are from Lightning's profiler hooks, which a `Trainer` in Python
 import contextlib
 import functools
 import importlib
+import logging
 import multiprocessing
 import os
 import re
@@ -37,7 +38,7 @@ JOBS: dict[str, Callable[[], inputs.Job]] = {
     **{
         f"rules/{shape}/{n}_rules": functools.partial(inputs.rule_base, shape, n)
         for shape in ("deep", "wide", "cyclic", "skewed")
-        for n in (50, 500, 5_000)
+        for n in (30, 300, 3_000)
     },
     **{f"fewshot/{n}_photographs": functools.partial(inputs.photographs, n) for n in (12, 40, 400)},
     **{f"proofs/{n}_sentences": functools.partial(inputs.corpus, n) for n in (500, 10_000, 100_000)},
@@ -86,6 +87,7 @@ def fit(job: inputs.Job, epochs: int) -> dict[str, float]:
 
 def from_python(job: inputs.Job, checkpoint: Path) -> dict[str, float]:
     set_up_console()
+    logging.getLogger("nsai").setLevel(logging.WARNING)
     config = read_checkpoint(checkpoint)[KEY]["config"]
     learner, kind = (
         getattr(importlib.import_module(module), name)

@@ -16,7 +16,7 @@ from nsai.abduction import KnowledgeBase
 from nsai.datamodules.mnist import load_mnist
 from nsai.proofs.entailmentbank import Bank
 
-_INPUTS, _CASES = 40, 500  # of a rule base
+_INPUTS, _CASES = 40, 128  # of a rule base
 
 
 class Job(NamedTuple):

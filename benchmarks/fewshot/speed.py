@@ -1,10 +1,11 @@
 """A Conv4 ProtoNet on 5-way 5-shot miniImageNet with 15 queries: nsai beside learn2learn, in turns.
 
-    .venv-learn2learn/bin/python -m benchmarks.fewshot.speed [--episodes 30] [--scored 20]
+    .venv-learn2learn/bin/python -m benchmarks.fewshot.speed [--episodes 10] [--scored 10]
     .venv-learn2learn/bin/python -m benchmarks.fewshot.speed --accuracy nsai_scaled
 
-It runs on a GPU if there is one. learn2learn gets its fused task transform, its own Conv4, and the images
-decoded and in memory, as its MiniImagenet data set holds them.
+It runs on a GPU if there is one. learn2learn has its own Conv4, and the images decoded and in memory, as its
+MiniImagenet data set holds them. Its documented pipeline draws a task in two steps and scales each image as it loads;
+the preloaded one has its fused task transform and scaled tensors.
 """
 
 import argparse
@@ -41,26 +42,41 @@ def now() -> float:
     return time.perf_counter()
 
 
+class Scaled(TensorDataset):
+    def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
+        image, label = super().__getitem__(index)
+        return image / 255, label
+
+
 @functools.cache
-def taskset(split: str) -> l2l.data.Taskset:
-    images, steps = MiniImageNet().images(split), l2l.data.transforms
-    dataset = l2l.data.MetaDataset(TensorDataset(images.images / 255, images.labels))
-    drawn = steps.FusedNWaysKShots(dataset, WAY, SHOT + QUERIES)
-    return l2l.data.Taskset(dataset, [drawn, steps.LoadData(dataset), steps.RemapLabels(dataset)])
+def dataset(split: str, preloaded: bool) -> l2l.data.MetaDataset:
+    images = MiniImageNet().images(split)
+    held = TensorDataset(images.images / 255, images.labels) if preloaded else Scaled(images.images, images.labels)
+    return l2l.data.MetaDataset(held)
+
+
+@functools.cache
+def taskset(split: str, preloaded: bool, each: int) -> l2l.data.Taskset:
+    data, steps = dataset(split, preloaded), l2l.data.transforms
+    drawn = (
+        [steps.FusedNWaysKShots(data, WAY, each)] if preloaded else [steps.NWays(data, WAY), steps.KShots(data, each)]
+    )
+    return l2l.data.Taskset(data, [*drawn, steps.LoadData(data), steps.RemapLabels(data)])
 
 
 class Peer:
-    def __init__(self, bf16: bool) -> None:
+    def __init__(self, bf16: bool, preloaded: bool = True, shot: int = SHOT) -> None:
         self.network, self.bf16 = l2l.vision.models.CNN4Backbone(hidden_size=64).to(DEVICE), bf16
+        self.shot, self.tasks = shot, functools.partial(taskset, preloaded=preloaded, each=shot + QUERIES)
 
     def embed(self, images: Tensor) -> Tensor:
         with torch.autocast(DEVICE, torch.bfloat16, enabled=self.bf16):
             return self.network(images).float()
 
     def episode(self, split: str) -> tuple[Tensor, Tensor]:
-        images, labels = (part.to(DEVICE) for part in taskset(split).sample())
-        embeddings = self.embed(images)[labels.argsort()].view(WAY, SHOT + QUERIES, -1)
-        logits = -torch.cdist(embeddings[:, SHOT:].flatten(0, 1), embeddings[:, :SHOT].mean(dim=1)).square()
+        images, labels = (part.to(DEVICE) for part in self.tasks(split).sample())
+        embeddings = self.embed(images)[labels.argsort()].view(WAY, self.shot + QUERIES, -1)
+        logits = -torch.cdist(embeddings[:, self.shot :].flatten(0, 1), embeddings[:, : self.shot].mean(dim=1)).square()
         return logits, torch.arange(WAY, device=DEVICE).repeat_interleave(QUERIES)
 
     def train(self, episodes: int) -> float:
@@ -75,7 +91,7 @@ class Peer:
 
     def test(self, episodes: int) -> float:
         """Its cost is the same for each episode, so fewer are timed and scaled up."""
-        taskset("test")
+        self.tasks("test")
         start = now()
         with evaluating(self.network):
             for _ in range(episodes):
@@ -94,7 +110,8 @@ class Stopwatch(Callback):
 
 
 class Ours:
-    def __init__(self, bf16: bool, pool_first: bool = True, scaled: bool = False) -> None:
+    def __init__(self, bf16: bool, pool_first: bool = True, scaled: bool = False, shot: int = SHOT) -> None:
+        self.shot = shot
         self.network, self.precision = Conv4(pool_first=pool_first), "bf16-mixed" if bf16 else "32-true"
         distances = {} if scaled else {"normalize": False, "scale": None}
         self.model = PrototypeLearner(self.network, **distances, compile=True, lr=LR, weight_decay=0, drop_every=1)
@@ -104,7 +121,7 @@ class Ours:
 
     def train(self, episodes: int) -> float:
         self.model.train()
-        watch, data = Stopwatch(), MiniImageNet(shot=SHOT, queries=QUERIES, episodes=UNTIMED + episodes)
+        watch, data = Stopwatch(), MiniImageNet(shot=self.shot, queries=QUERIES, episodes=UNTIMED + episodes)
         with tempfile.TemporaryDirectory() as folder:
             self._trainer(default_root_dir=folder, max_epochs=1, limit_val_batches=0, callbacks=watch).fit(
                 self.model, data
@@ -121,12 +138,12 @@ class Ours:
         return Trainer(devices=1, precision=self.precision, **quiet, **options)
 
 
-def accuracy(contender: Peer | Ours, every: int) -> float:
-    """On the same episodes for all, drawn from every n-th test image."""
+def accuracy(contender: Peer | Ours) -> float:
+    """On the same episodes for all."""
     test = MiniImageNet().images("test")
     with evaluating(contender.network):
-        embeddings = torch.cat([contender.embed(part.to(DEVICE) / 255) for part in test.images[::every].split(100)])
-    trials = EpisodeSampler(test.labels[::every], test.classes, SHAPE).trials(TEST_EPISODES, [0])
+        embeddings = torch.cat([contender.embed(part.to(DEVICE) / 255) for part in test.images.split(100)])
+    trials = EpisodeSampler(test.labels, test.classes, SHAPE).trials(TEST_EPISODES, [0])
     return round(float(score(embeddings, trials, lambda *episode: -prototype_distances(*episode)).accuracy), 4)
 
 
@@ -138,15 +155,15 @@ def compare(row: str, contenders: dict[str, Callable[[int], float]], **notes: ob
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--episodes", type=int, default=30, help="training episodes a round")
-    parser.add_argument("--scored", type=int, default=20, help="test episodes a round for learn2learn")
+    parser.add_argument("--episodes", type=int, default=10, help="training episodes a round")
+    parser.add_argument("--scored", type=int, default=10, help="test episodes a round for learn2learn")
     parser.add_argument("--accuracy", nargs="+", help=f"only train these contenders for {LONG_RUN} episodes, and test")
-    parser.add_argument("--time", help="only time this contender's training beside learn2learn's")
     options = parser.parse_args()
     set_up_console()
     seed_everything(0, verbose=False)
     torch.backends.cudnn.benchmark = True
     everyone = {
+        "learn2learn_documented": Peer(bf16=False, preloaded=False),
         "learn2learn": Peer(bf16=False),
         "learn2learn_bf16": Peer(bf16=True),
         "nsai": Ours(bf16=True),
@@ -158,17 +175,17 @@ def main() -> None:
     if options.accuracy:
         for name in options.accuracy:
             everyone[name].train(LONG_RUN - UNTIMED)
-            row = {"accuracy": accuracy(everyone[name], every=1), "episodes": LONG_RUN}
+            row = {"accuracy": accuracy(everyone[name]), "episodes": LONG_RUN}
             record("fewshot_speed", f"accuracy/{DEVICE}/{name}", row)
         return
-    training = {name: lambda _, each=each: each.train(options.episodes) for name, each in everyone.items()}
-    if options.time:
-        pair = {name: training[name] for name in ("learn2learn", options.time)}
-        compare(f"training_episode/{options.time}", pair, episodes_a_round=options.episodes)
-        return
-    compare("training_episode", training, episodes_a_round=options.episodes)
-    accuracies = {name: accuracy(each, every=1 if DEVICE == "cuda" else 12) for name, each in everyone.items()}
-    record("fewshot_speed", f"accuracy/{DEVICE}", accuracies | {"episodes": ROUNDS * (UNTIMED + options.episodes)})
+    one_shot = {
+        "learn2learn_documented": Peer(bf16=False, preloaded=False, shot=1),
+        "learn2learn": Peer(bf16=False, shot=1),
+        "nsai": Ours(bf16=True, shot=1),
+    }
+    for row, contenders in [("training_episode", everyone), ("training_episode_1shot", one_shot)]:
+        training = {name: lambda _, each=each: each.train(options.episodes) for name, each in contenders.items()}
+        compare(row, training, episodes_a_round=options.episodes)
     scoring = {name: lambda _, name=name: everyone[name].test(options.scored) for name in ("learn2learn", "nsai")}
     compare("scoring_2000_episodes", scoring, learn2learn_episodes_timed=options.scored)
 

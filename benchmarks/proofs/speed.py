@@ -1,9 +1,9 @@
 """Proof search in batches, beside a loop that runs `generate` and the scorers for one problem at a time.
 
-    python -m benchmarks.proofs.speed runs/task1_small-1/checkpoints/best.ckpt [--problems 64]
+    python -m benchmarks.proofs.speed [CHECKPOINT] [--problems 16 48]
 
-Both have the same weights, beams and precision, and start each round with empty caches. The loop still batches
-one problem's beams and candidates.
+Both have the same weights, beams and precision, and start each round with empty caches. The loop writes and
+scores every step that is proposed, and still batches one problem's beams and candidates.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.harness import in_turns, record, timed
+from benchmarks.proofs.weights import brief_run
 from nsai.cli.console import set_up_console
 from nsai.lit_models import Prover
 from nsai.lit_models.precision import fastest_precision
@@ -48,19 +49,21 @@ def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, bf16: 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("checkpoint", type=Path, help="of a task 1 prover")
-    parser.add_argument("--problems", type=int, default=64, help="the first of the dev split")
+    parser.add_argument(
+        "checkpoint", type=Path, nargs="?", help="of a task 1 prover; by default, a briefly trained one"
+    )
+    parser.add_argument("--problems", type=int, nargs="+", default=[16, 48], help="the first of the dev split")
     options = parser.parse_args()
     set_up_console()
-    problems, bf16 = Bank().problems(1, "dev")[: options.problems], fastest_precision("auto") == "bf16-mixed"
-    sizes = {"one_at_a_time": 1, "nsai": 64}
-    times = in_turns(
-        {k: functools.partial(seconds, options.checkpoint, problems, n, bf16) for k, n in sizes.items()}, 3
-    )
-    ratio = round(times["one_at_a_time"]["median"] / times["nsai"]["median"], 2)
-    record(
-        "proofs_speed", f"task1/{DEVICE}", {"seconds": times, "ratio": ratio, "problems": len(problems), "bf16": bf16}
-    )
+    checkpoint, bf16 = options.checkpoint or brief_run("task1_small"), fastest_precision("auto") == "bf16-mixed"
+    for count in options.problems:
+        race = functools.partial(seconds, checkpoint, Bank().problems(1, "dev")[:count])
+        times = in_turns(
+            {name: functools.partial(race, n, bf16) for name, n in [("one_at_a_time", 1), ("nsai", 64)]}, 3
+        )
+        ratio = round(times["one_at_a_time"]["median"] / times["nsai"]["median"], 2)
+        row = {"seconds": times, "ratio": ratio, "problems": count, "bf16": bf16}
+        record("proofs_speed", f"task1/{DEVICE}/{count}_problems", row)
 
 
 if __name__ == "__main__":

@@ -97,7 +97,8 @@ def seconds_a_step(forward, inputs, _round: int) -> float:
 
 
 def engine() -> None:
-    for count in (1_000, 10_000):
+    for count in (100, 1_000, 10_000, 100_000):
+        torch.compiler.reset()  # or later sizes would get kernels for any shape
         base = layered_rules(count)
         inputs = torch.empty(BATCH, len(base.facts) - len(base.supports)).uniform_(0.3, 0.99)
         engines = {
@@ -107,10 +108,11 @@ def engine() -> None:
             "klay_real": klay_engine(base, "real", compiled=False),
             "klay_log_compiled": klay_engine(base, "log", compiled=True),
             "klay_real_compiled": klay_engine(base, "real", compiled=True),
-            "ltn": ltn_engine(base),
         }
-        # LTNtorch computes the same function, but for the 1e-4 by which it keeps values off 0 and 1.
-        torch.testing.assert_close(engines["nsai"](inputs).exp(), engines["ltn"](inputs), atol=0.05, rtol=0)
+        if count <= 10_000:  # past that, one step of LTNtorch's takes most of a minute
+            engines["ltn"] = ltn_engine(base)
+            # It computes the same function, but for the 1e-4 by which it keeps values off 0 and 1.
+            torch.testing.assert_close(engines["nsai"](inputs).exp(), engines["ltn"](inputs), atol=0.05, rtol=0)
 
         contenders = {name: partial(seconds_a_step, forward, inputs) for name, forward in engines.items()}
         seconds = in_turns(contenders, ROUNDS)

@@ -49,8 +49,8 @@ class RuleInspector(Inspector):
             add_figure(board, "rules/graph", draw_rules(rules), step)
         for number, record in enumerate(chains, start=1):
             assert record["explanation"]
-            tree = evidence_tree(record["explanation"]["evidence"]).splitlines()[:_CHAIN_LINES]
-            text = "\n".join([f"{record['id']!r}: {record['prediction']!r}", *tree])
+            tree = evidence_tree(record["explanation"]["evidence"], _CHAIN_LINES)
+            text = f"{record['id']!r}: {record['prediction']!r:.200}\n{tree}"
             board.add_text(f"chains/{number}", textwrap.indent(text, "    "), step)  # as code, so it stays text
 
 

@@ -11,6 +11,7 @@ from types import ModuleType
 
 from nsai import __version__
 from nsai.errors import UserError, out_of_space, suggestion
+from nsai.io.garbage import uncollected
 from nsai.io.outline import printable_lines
 
 COMMANDS = {
@@ -57,14 +58,11 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
 
 
 def _imported(name: str) -> ModuleType:
-    """Imports make a million objects that never die. Searching them for garbage would take a fifth of a start."""
+    """Searching the imports' objects for garbage would take a fifth of a start."""
     if name not in sys.modules:
-        gc.disable()
-        try:
+        with uncollected():
             importlib.import_module(name)
-        finally:
             gc.freeze()
-            gc.enable()
     return sys.modules[name]
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from nsai.datamodules import RuleData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
+from nsai.io.garbage import uncollected
 from nsai.lit_models.base import Learner
 from nsai.networks import PretrainedTextEncoder
 from nsai.prediction import Prediction
@@ -190,7 +191,8 @@ class RuleLearner(Learner):
         self._explainer = self.explainer() if self.explains else None
 
     def predict_step(self, cases: Cases) -> list[Prediction[Explanation | None]]:
-        return list(predictions(self.model, self._explainer, cases)) if cases else []
+        with uncollected():
+            return list(predictions(self.model, self._explainer, cases)) if cases else []
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -4,6 +4,7 @@ A chain is flat: each fact has one entry, and a rule's premises name further ent
 rule base, however deep that is and however many proofs share a fact.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -22,6 +23,13 @@ _Entry = tuple[dict[str, Any], list[int]]  # with the facts that it names
 HOLDS = 0.5
 _FIRED = 0.01
 _DIGITS = 6
+_KEPT_ENTRIES = 32  # of each fact
+_VALUES_AT_ONCE = 200_000
+
+
+def cases_at_once(rules: RuleBase, most: int) -> int:
+    """So many chains fit into some tens of megabytes."""
+    return min(max(_VALUES_AT_ONCE // (len(rules.facts) + len(rules.rules) + 1), 16), most)
 
 
 def rounded(values: Tensor) -> list[list[float | None]]:
@@ -62,6 +70,7 @@ class Explainer:
                 _picking([fact, *applied.needs(fact)]),
                 _picking(applied.supports.get(fact, [])),
                 _picking(binding.cells.get(fact, [])),
+                dict[Any, _Entry](),
             )
             for fact in range(len(applied.facts))
         ]
@@ -79,23 +88,22 @@ class Explainer:
         lower, upper = inference.log_lower.exp(), inference.log_upper.exp()
         tables = [rounded(values) for values in (inference.confidences, lower, inference.firing[0])]
         tables += [rounded(values) for values in (upper, inference.firing[1])] if inference.bounded else tables[1:]
-        known: list[dict[Any, _Entry]] = [{} for _ in self._ids]
         for row, (confidences, low, least, high, most) in enumerate(zip(*tables, strict=True)):
             own = {name: column[row] for name, column in cells.items()}
-            yield self._chain(roots, own, known, confidences, low, high, least, most)
+            yield self._chain(roots, own, confidences, low, high, least, most)
 
-    def _chain(
-        self, roots: Sequence[int], cells: dict[str, str], known: list[dict[Any, _Entry]], *numbers: list[Any]
-    ) -> Evidence:
+    def _chain(self, roots: Sequence[int], cells: dict[str, str], *numbers: list[Any]) -> Evidence:
         """Cases that agree on all that an entry shows share it, which in a table of yes and no is most of them."""
         confidences, lower, upper, least, most = numbers
         evidence: Evidence = {}
         pending, listed = list(roots), set(roots)
         for fact in pending:  # grows as it goes
-            of_facts, of_rules, of_cells = self._shown[fact]
+            of_facts, of_rules, of_cells, known = self._shown[fact]
             shown = of_facts(confidences), lower[fact], of_rules(least), of_rules(most), of_cells(cells)
-            if (found := known[fact].get(shown)) is None:
-                found = known[fact][shown] = self._entry(fact, cells, *numbers)
+            if (found := known.get(shown)) is None:
+                found = self._entry(fact, cells, *numbers)
+                if len(known) < _KEPT_ENTRIES:
+                    known[shown] = found
             entry, premises = found
             if lower[fact] != upper[fact]:
                 empty = self._empty_cells(fact, cells, *numbers[1:])
@@ -122,18 +130,15 @@ class Explainer:
     def _rule_entry(
         self, number: int, least: float, most: float, holds: bool, confidences: list[Any]
     ) -> dict[str, Any]:
-        rule = self._base.rules[number]
-        values = [
-            round(1 - confidences[fact], _DIGITS) if negated and confidences[fact] is not None else confidences[fact]
-            for fact, negated in self._base.premises[number]
-        ]
-        entry = {**self._rule_heads[number], "value": least if least == most else None}
-        entry["premises"] = dict(zip(rule.premises, values, strict=True))
-        if not holds and most < HOLDS * rule.weight:
-            strengths = rule.strengths or [1.0] * len(values)
-            costs = {
-                text: s * (1 - p) for text, p, s in zip(rule.premises, values, strengths, strict=True) if p is not None
-            }
+        head, texts, literals = self._rule_heads[number], self._base.rules[number].premises, self._base.premises[number]
+        premises = {
+            text: round(1 - p, _DIGITS) if (p := confidences[fact]) is not None and negated else p
+            for text, (fact, negated) in zip(texts, literals, strict=True)
+        }
+        entry = {**head, "value": least if least == most else None, "premises": premises}
+        if not holds and most < HOLDS * head["weight"]:
+            pairs = zip(texts, head.get("strengths") or itertools.repeat(1), strict=False)
+            costs = {text: strength * (1 - p) for text, strength in pairs if (p := premises[text]) is not None}
             worst = sorted(costs, key=costs.__getitem__, reverse=True)
             entry["stopped_by"] = [text for text in worst if costs[text] > HOLDS] or worst[:1]
         return entry

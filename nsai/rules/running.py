@@ -11,11 +11,9 @@ from nsai.io.tables import TableFormat
 from nsai.rules.binding import Binding, named_columns
 from nsai.rules.columns import read_columns
 from nsai.rules.engine import RuleEngine
-from nsai.rules.evidence import Explainer, rounded
+from nsai.rules.evidence import Explainer, cases_at_once, rounded
 from nsai.rules.rulebase import RuleBase
 from nsai.rules.settings import Semantics
-
-_VALUES_A_CHUNK = 200_000
 
 
 def run_rules(
@@ -35,8 +33,7 @@ def run_rules(
     engine, explainer = RuleEngine(rules, semantics), Explainer(binding, rules)
     ids = [fact.id for fact in rules.facts]
     roots = list(dict.fromkeys([*rules.final, *rules.supports]))
-    rows = min(max(_VALUES_A_CHUNK // (len(ids) + len(rules.rules) + 1), 16), 4096)
-    for columns in read_columns(Path(table), named_columns(rules), form, rows):
+    for columns in read_columns(Path(table), named_columns(rules), form, cases_at_once(rules, 4096)):
         binding.check(columns.frame.columns, columns.origin)
         columns.learn_numbers(binding.input_columns)
         inference = engine(torch.from_numpy(binding.observe(columns)))

@@ -1,5 +1,6 @@
 """Evidence chains and rule bases as trees of plain text."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,8 +9,8 @@ from nsai.rules.rulebase import RuleBase
 from nsai.rules.schema import Premise
 
 
-def evidence_tree(evidence: Mapping[str, Mapping[str, Any]]) -> str:
-    """A fact that several rules need is unfolded only where it first appears."""
+def evidence_tree(evidence: Mapping[str, Mapping[str, Any]], lines: int | None = None) -> str:
+    """The first ``lines``, or all. A fact that several rules need is unfolded only where it first appears."""
     unfolded: set[str] = set()
 
     def expand(node: tuple[str, Any] | Mapping[str, Any]) -> tuple[str, Sequence[Any]]:
@@ -25,7 +26,7 @@ def evidence_tree(evidence: Mapping[str, Mapping[str, Any]]) -> str:
         return "  ".join([line, *_details(entry)]), entry.get("rules", [])
 
     roots = ((fact, entry["confidence"]) for fact, entry in evidence.items() if fact not in unfolded)
-    return "\n".join(line for root in roots for line in outline(root, expand))
+    return "\n".join(itertools.islice((line for root in roots for line in outline(root, expand)), lines))
 
 
 def dependency_tree(base: RuleBase) -> str:

@@ -20,6 +20,7 @@ from nsai.rules import RuleBase
 from nsai.rules.binding import Binding, named_columns, perceived_in
 from nsai.rules.cases import Cases
 from nsai.rules.columns import Columns, read_columns
+from nsai.rules.evidence import cases_at_once
 
 log = logging.getLogger(__name__)
 
@@ -123,8 +124,11 @@ class RuleData(Data):
         return read_columns(path, known, self.table, chunk_rows)
 
     def batches_from(self, path: Path) -> Iterator[Cases]:
-        first = 0
-        for columns in self.read(path, self._binding.base):
+        first, rules = 0, self._binding.base
+        explained = self.learners("explains", bool, "a RuleLearner")
+        for columns in self.read(
+            path, rules, cases_at_once(rules, _EVALUATION_CASES) if explained else _EVALUATION_CASES
+        ):
             yield self._cases_of(columns, self._binding, labelled=False, first=first)
             first += len(columns)
 
