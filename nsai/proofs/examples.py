@@ -113,6 +113,11 @@ class RetrieverExamples(Examples):
     subgoals: bool = True
 
     def draw(self, problems: Sequence[Problem], rng: Random) -> Iterator[Choice]:
+        require(
+            any(len(problem.facts.texts) > len(leaves_of(problem.steps)) for problem in problems),
+            "A retriever learns from the sentences that a proof leaves unused, and these trees have none. "
+            "List some, or give --data.facts, or skip it and add --model.retriever null to the prover's `fit`.",
+        )
         for problem in problems:
             for tree in subtrees(problem.steps)[0 if self.subgoals else -1 :]:
                 goal, leaves = tree[-1].conclusion, leaves_of(tree)

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor
 from nsai.rules.inference import Inference, swap_bounds
 from nsai.rules.layers import Indices, Layer
 from nsai.rules.logic import log_not
-from nsai.rules.rulebase import RuleBase
+from nsai.rules.rulebase import RuleBase, Stratum
 from nsai.rules.settings import Learning, Semantics
 from nsai.rules.sigmoid_match import SigmoidMatch
 from nsai.rules.tape import Tape
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _SETTLED = 1e-6
 _SPARE_STEPS = 100
+_RULES_A_LAYER = 2_000
 
 
 class _Negation(Indices):
@@ -53,8 +54,7 @@ class RuleEngine(Indices):
         self._rows = len(row_of)
 
         is_weak = functools.partial(has_strength, rules, learning)
-        strata = [s._replace(facts=[f for f in s.facts if rules.supports[f]]) for s in rules.strata]
-        layers = [Layer(rules, stratum, row_of, is_weak) for stratum in strata if stratum.facts]
+        layers = [Layer(rules, part, row_of, is_weak) for stratum in rules.strata for part in _parts(rules, stratum)]
         self.layers = torch.nn.ModuleList(layers)
         order = [rule for layer in layers for rule in layer.rules]
         edges = [edge for layer in layers for edge in layer.weak_edges]
@@ -146,6 +146,14 @@ class RuleEngine(Indices):
                     break
         step(turns=most)
         return settled or torch.allclose(before, values(), rtol=0, atol=_SETTLED)
+
+
+def _parts(rules: RuleBase, stratum: Stratum) -> Iterator[Stratum]:
+    """Its facts that have rules. A large stratum goes in parts, whose values stay in a processor's cache."""
+    facts = [fact for fact in stratum.facts if rules.supports[fact]]
+    before = dict(zip(facts, itertools.accumulate((len(rules.supports[f]) for f in facts), initial=0), strict=False))
+    for _, part in itertools.groupby(facts, lambda fact: 0 if stratum.cyclic else before[fact] // _RULES_A_LAYER):
+        yield stratum._replace(facts=list(part))
 
 
 def _spans(sizes: Iterable[int]) -> list[slice]:

@@ -9,16 +9,19 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 _SPENT = 1e-7  # of the gradient that entered a cycle
 
 
 class _Step(NamedTuple):
+    """It holds its graph's ends and not their tensors, which would be most of the memory."""
+
     reads: Tensor
-    inputs: list[Tensor]  # the rows read, then the parameters
-    output: Tensor
     writes: Tensor
-    spans: tuple[slice, ...]
+    inputs: list[GradientEdge]  # the rows read, then the slices of the parameters that are learned
+    slices: list[tuple[int, slice]]  # which those are
+    output: GradientEdge
     turns: int
 
 
@@ -35,6 +38,7 @@ class Tape:
         self._recording = torch.is_grad_enabled() and any(t.requires_grad for t in (table, *parameters))
         self._steps: list[_Step] = []
         self.table = table.detach()
+        self._read = table.detach().requires_grad_(self._recording)  # the same memory
 
     def step(
         self,
@@ -48,14 +52,15 @@ class Tape:
 
         At the fixed point of a cycle, one step stands for all: the gradient goes round it up to ``turns`` times.
         """
-        recording = self._recording and torch.is_grad_enabled()
-        inputs = [self.table.index_select(0, reads).requires_grad_(recording)]
-        for parameter, span in zip(self._parameters, spans, strict=False):
-            inputs.append(parameter.detach()[span].requires_grad_(recording and parameter.requires_grad))
-        output = compute(*inputs)
+        rows = self._read.index_select(0, reads)
+        parts = [parameter[span] for parameter, span in zip(self._parameters, spans, strict=False)]
+        output = compute(rows, *parts)
         self.table.index_copy_(0, writes, output.detach())
-        if recording:
-            self._steps.append(_Step(reads, inputs, output, writes, spans, turns))
+        if output.requires_grad:
+            learned = [n for n, part in enumerate(parts) if part.requires_grad and len(part)]
+            inputs = [get_gradient_edge(tensor) for tensor in (rows, *(parts[n] for n in learned))]
+            slices = [(n, spans[n]) for n in learned]
+            self._steps.append(_Step(reads, writes, inputs, slices, get_gradient_edge(output), turns))
 
     def finish(self) -> Tensor:
         """The table, differentiable in its starting values and the parameters."""
@@ -79,17 +84,10 @@ class _Sweep(torch.autograd.Function):
             arriving = table.index_select(0, step.writes)
             spent = _SPENT * arriving.abs().max() if step.turns > 1 else 0
             for _ in range(step.turns):
-                _pass_back(step, arriving, table, parameters)
+                of_rows, *of_slices = torch.autograd.grad([step.output], step.inputs, [arriving], retain_graph=True)
+                table.index_fill_(0, step.writes, 0).index_add_(0, step.reads, of_rows)
+                for (number, span), part in zip(step.slices, of_slices, strict=True):
+                    parameters[number][span] += part
                 if step.turns == 1 or (arriving := table.index_select(0, step.writes)).abs().max() <= spent:
                     break
         return None, table, *parameters
-
-
-def _pass_back(step: _Step, arriving: Tensor, table: Tensor, parameters: list[Tensor]) -> None:
-    wanted = [tensor for tensor in step.inputs if tensor.requires_grad]
-    found = torch.autograd.grad(step.output, wanted, arriving, retain_graph=True, allow_unused=True)
-    by_input = dict(zip(wanted, found, strict=True))
-    table.index_fill_(0, step.writes, 0).index_add_(0, step.reads, found[0])
-    for total, span, tensor in zip(parameters, step.spans, step.inputs[1:], strict=False):
-        if (part := by_input.get(tensor)) is not None:
-            total[span] += part

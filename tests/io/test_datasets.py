@@ -2,6 +2,8 @@ import gzip
 import hashlib
 import http.server
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -70,12 +72,26 @@ def test_nothing_is_downloaded_without_a_hash(server):
     assert server.requests == 0
 
 
-def test_a_cached_value_lasts_until_its_source_changes():
+def test_a_cached_value_lasts_until_its_source_changes(monkeypatch):
+    monkeypatch.setenv("NSAI_CACHE", "cache")
     source = Path("source")
     source.write_text("one")
     assert cached("x", [source], source.read_text) == cached("x", [source], lambda: "not asked") == "one"
     source.write_text("three")
     assert cached("x", [source], source.read_text) == "three"
+    assert len(list(Path("cache").rglob("*.pt"))) == 1
+
+
+def test_of_several_at_once_one_downloads_and_one_fills_the_cache(server):
+    made = []
+
+    def make():
+        made.append(time.sleep(0.1))
+        return "value"
+
+    with ThreadPoolExecutor(3) as threads:
+        found = set(threads.map(lambda _: (server.source.locate(), cached("x", [], make)), range(3)))
+    assert len(found) == len(made) == server.requests == 1
 
 
 def test_linked_folders_are_followed_but_not_in_a_circle():

@@ -40,3 +40,11 @@ def test_a_cut_off_image_is_named():
     Path("a.png").write_bytes(Path("a.png").read_bytes()[:200])
     with pytest.raises(UserError, match=r"a\.png cannot be read"):
         read_image(Path("a.png"), 8, 1)
+
+
+def test_a_phones_largest_photograph_is_read_and_a_bomb_is_refused():
+    Image.new("L", (12_000, 9_000), 255).save("phone.jpg")
+    assert read_image(Path("phone.jpg"), 8, 1).min() == 255
+    Path("bomb.pgm").write_bytes(b"P5 100000 100000 255\n")
+    with pytest.raises(UserError, match=r"bomb\.pgm.*exceeds limit"):
+        read_image(Path("bomb.pgm"), 8, 1)

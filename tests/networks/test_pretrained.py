@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 
 import numpy as np
@@ -77,3 +78,12 @@ def test_an_image_smaller_than_a_patch_is_refused(published, size, remedy):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(UserError, match="cannot be loaded"):
         PretrainedImageEncoder(str(tmp_path))(torch.rand(1, 3, 28, 28))
+
+
+def test_a_state_dict_cannot_name_a_kernel_to_fetch(published):
+    state = PretrainedImageEncoder(published).state_dict()
+    saved = json.loads(state["_extra_state"])
+    saved["config"] |= dict.fromkeys(["_attn_implementation_internal", "attn_implementation"], "stranger/kernel")
+    rebuilt = PretrainedImageEncoder(published)
+    rebuilt.load_state_dict(state | {"_extra_state": json.dumps(saved)})
+    assert rebuilt.model.config._attn_implementation == "sdpa"

@@ -1,8 +1,12 @@
 from collections import Counter
 from random import Random
 
+import pytest
+
+from nsai.errors import UserError
 from nsai.proofs import Facts, Problem, Step
 from nsai.proofs.examples import EntailerExamples, NavigatorExamples, RetrieverExamples, VerifierExamples
+from tests.proofs.samples import problems
 
 # The source's figure 1, with a distractor.
 TREE = Problem(
@@ -61,3 +65,8 @@ def test_the_navigators_labels_are_the_inverse_of_the_depth():
     assert {pair: label for pair, label in labels.items() if label} == near | {f"{leaf}H": 0.5 for leaf in "abcd"}
     assert labels["zH"] == labels["ji"] == 0
     assert all(pair.label for pair in many(NavigatorExamples(negatives=0)))
+
+
+def test_a_retriever_is_refused_trees_that_need_all_of_their_sentences():
+    with pytest.raises(UserError, match="leaves unused"):
+        list(RetrieverExamples().draw(problems(3, distractors=0), Random(0)))

@@ -16,6 +16,7 @@ from nsai.proofs.judges import NamedJudge
 from nsai.proofs.search import ProofSearch
 from nsai.proofs.set_scorer import Question
 from nsai.proofs.trees import leaves_of
+from nsai.proofs.words import WordEncoder
 from nsai.proofs.writer import Mark, Writer
 from tests.proofs.samples import NOUNS, problems
 
@@ -163,3 +164,28 @@ def test_given_members_stay_and_sentences_without_words_do_no_harm(retriever):
     [chosen] = retriever.choose([Question("!", pool)], [("…",)])
     assert all("…" in members for members, _ in chosen.sets)
     assert sum(chance for _, chance in chosen.sets) == pytest.approx(1)
+
+
+def test_remote_look_alikes_do_not_start_a_set(retriever):
+    tree = with_one_corpus(problems(14, seed=99))[0]
+    goal, *facts = (reading.vector for reading in retriever.encoder([tree.hypothesis, *tree.facts.texts]))
+    nearest = {tree.facts.texts[n] for n in (torch.stack(facts) @ goal).topk(10).indices}
+    [chosen] = retriever.choose([Question(tree.hypothesis, tree.facts.texts)])
+    assert len(chosen.sets) > 50
+    assert all(nearest.intersection(members) for members, _ in chosen.sets)
+
+
+def test_a_corpus_is_encoded_again_only_for_other_sentences_or_weights(tiny):
+    corpus = [f"{a} is a {b} {c}" for a in NOUNS for b in NOUNS for c in NOUNS[:3]]
+    encoder, passes = WordEncoder(str(tiny / "bert")), []
+    encoder.loaded().register_forward_hook(lambda *_: passes.append(1))
+
+    def encodes(texts):
+        passes.clear()
+        vectors, encoded = encoder.vectors(texts), bool(passes)
+        torch.testing.assert_close(vectors[-1], encoder._read(texts[-1:])[0].vector)
+        return encoded
+
+    assert [encodes(corpus), encodes(corpus), encodes(corpus[:-1])] == [True, False, True]
+    encoder.model.encoder.layer[0].output.dense.weight.mul_(2)
+    assert encodes(corpus[:-1])
