@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-install lint peers
+.PHONY: run test test-install lint
 
 run: $(VENV)/installed
 	$(BIN)/nsai fit --config abduction/digits_sum
@@ -32,8 +32,4 @@ $(VENV)/installed: setup.cfg constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-# The peers name torchvision and pyswip, which the benchmarks do not use.
-peers: $(VENV)/installed
-	$(BIN)/pip install --quiet --no-deps ablkit==1.0.0 zoopt termcolor ltntorch==1.0.2 klaycircuits==0.1.2
-
-include learn2learn.mk
+include learn2learn.mk benchmarks/benchmarks.mk

@@ -68,10 +68,14 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def results(file: str) -> dict[str, Any]:
+    path = RESULTS / f"{file}.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def record(file: str, row: str, values: Mapping[str, Any]) -> None:
     """Replace one row of a results file, and print it."""
-    path = RESULTS / f"{file}.json"
-    rows = json.loads(path.read_text()) if path.exists() else {}
+    path, rows = RESULTS / f"{file}.json", results(file)
     rows[row] = {**values, "hardware": hardware()}
     lines = (f" {json.dumps(name)}: {json.dumps(rows[name])}" for name in sorted(rows))
     path.write_text("{\n" + ",\n".join(lines).replace("Infinity", "null") + "\n}\n")  # a target never reached

@@ -181,6 +181,7 @@ def main() -> None:
     one_shot = {
         "learn2learn_documented": Peer(bf16=False, preloaded=False, shot=1),
         "learn2learn": Peer(bf16=False, shot=1),
+        "learn2learn_bf16": Peer(bf16=True, shot=1),
         "nsai": Ours(bf16=True, shot=1),
     }
     for row, contenders in [("training_episode", everyone), ("training_episode_1shot", one_shot)]:

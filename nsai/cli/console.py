@@ -57,6 +57,7 @@ def set_up_console() -> None:
         "Total length of `list` across ranks is zero",  # no validation data
         "`gradient_checkpointing_enable` is deprecated",  # older versions of transformers have no other name
         r"Glyph \d+ .* missing from",  # a name in a script that matplotlib's font lacks
+        "Grad strides do not match bucket view",  # of a kernel with one channel, for which both layouts are the same
         "TensorFloat32 tensor cores",
         ".*in eval mode at the start of training",  # a frozen encoder
         "LightningCLI's args parameter",

@@ -2,8 +2,11 @@
 
 import atexit
 import signal
+import sys
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import lightning
@@ -35,6 +38,16 @@ def _is_a_refusal(error: BaseException) -> bool:
     last = traceback.extract_tb(error.__traceback__)[-1]
     in_lightning = Path(last.filename).is_relative_to(Path(lightning.__file__).parent)
     return type(error) in (ValueError, RuntimeError) and in_lightning and (last.line or "").startswith("raise ")
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """Lightning takes over SIGTERM, and only its training loop looks for it."""
+    before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def leave_other_ranks() -> None:

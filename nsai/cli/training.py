@@ -22,7 +22,7 @@ from nsai.cli.new_run import NewRun
 from nsai.cli.outputs import checked_output, run_folder_of, score_lines, write_test_metrics
 from nsai.cli.parser import Parser
 from nsai.cli.settings import as_parsed
-from nsai.cli.stopping import as_reported, leave_other_ranks, stop_other_ranks
+from nsai.cli.stopping import as_reported, leave_other_ranks, stop_other_ranks, stoppable
 from nsai.datamodules import Data
 from nsai.errors import UserError, require, sentence
 from nsai.io.trust import foreign_classes, only_trusted_imports
@@ -149,15 +149,18 @@ class TrainingCLI(LightningCLI):
         if self._run and self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
             print(self._run.closing_lines(self.trainer, self.model))
 
+    @stoppable()
     def validate(self, verbose: bool, **arguments: Any) -> None:
         self._shown(self.trainer.validate(**arguments, verbose=False), verbose)
 
+    @stoppable()
     def test(self, verbose: bool, **arguments: Any) -> None:
         scores = self._shown(self.trainer.test(**arguments, verbose=False), verbose)
         if self.trainer.is_global_zero and self.model.run_folder and tests_everything(self.trainer):
             conditions = {f"test/{name}": value for name, value in self.model.conditions().items()}
             write_test_metrics(self.model.run_folder, {**scores, **conditions})
 
+    @stoppable()
     def predict(self, **arguments: Any) -> None:
         self.trainer.predict(**arguments, return_predictions=False)
 

@@ -208,8 +208,8 @@ class PrototypeLearner(EpisodicLearner):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # `build` calls the networks, and a pretrained one that is still empty would be downloaded.
         for prefix, network in zip(("embedding.backbone.", "embedding.encoder."), self._networks, strict=True):
-            if isinstance(network, Pretrained):
-                network.set_extra_state(checkpoint["state_dict"][f"{prefix}_extra_state"])
+            if isinstance(network, Pretrained) and (state := checkpoint["state_dict"].get(f"{prefix}_extra_state")):
+                network.set_extra_state(state)
         super().on_load_checkpoint(checkpoint)
         self.gallery = (saved := checkpoint[KEY]["gallery"]) and Gallery(**copy.deepcopy(saved))  # off the file
 

@@ -125,7 +125,7 @@ def test_unexplained_examples_are_counted(caplog):
         run.fit(AbductiveLearner(DigitSum(), MLP()), datamodule=AbductionTensors(examples, val=examples))
     assert run.callback_metrics["train/unexplained"] == 3
     assert run.callback_metrics["val/unexplained"] == pytest.approx(3 / 20)
-    assert "explains 3 training examples" in caplog.text
+    assert "explains 3 of the training examples" in caplog.text
 
 
 def test_knowledge_that_says_nothing_is_refused():

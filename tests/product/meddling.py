@@ -71,6 +71,9 @@ class Accident(Callback):
             case "mistake on rank 0" | "mistake on rank 1" as name if name[-1] == str(trainer.global_rank):
                 raise UserError("A row is wrong.")
 
+    def on_predict_batch_end(self, *_):
+        os.kill(os.getpid(), signal.SIGTERM)
+
     def on_save_checkpoint(self, trainer, model, checkpoint):
         if self.due(trainer) == "SIGKILL while saving":
             checkpoint["fatal"] = _Fatal()

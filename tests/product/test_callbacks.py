@@ -44,7 +44,7 @@ def test_lightnings_own_callbacks_work_and_the_checkpoint_still_opens(nsai, proj
     monitor = {"proofs": "val/overall_all_correct"}.get(project.method, "val/accuracy")
     flags = *(f"--trainer.callbacks+={name}" for name in added), f"--trainer.callbacks.monitor={monitor}"
     nsai(*project.fit(*flags, "--trainer.callbacks.min_delta=1", "--trainer.callbacks.patience=1"))
-    [own] = project.run.rglob("epoch=1*.ckpt")
+    [own] = project.run.rglob("epoch=*.ckpt")
     for checkpoint in (own, project.run / "checkpoints/best.ckpt"):
         assert "val/" in nsai("validate", *project.opening(checkpoint)).out
 

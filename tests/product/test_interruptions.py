@@ -53,3 +53,8 @@ def test_a_seed_repeats_and_another_differs(nsai, project, unbroken):
     )
     torch.testing.assert_close(again, first, rtol=0, atol=0)
     assert not all(map(torch.equal, first[0].values(), other[0].values()))
+
+
+def test_a_prediction_that_is_terminated_leaves_no_file(nsai, project, trained):
+    nsai("predict", *trained, f"--input={project.input}", "--output=out.jsonl", *ACCIDENT, status=128 + signal.SIGTERM)
+    assert not list(Path().glob("*out.jsonl*"))

@@ -53,7 +53,7 @@ def moved(project):
 
 
 def test_the_checkpoint_predicts_by_itself(nsai, moved):
-    outcome = nsai("predict", moved, "--input=test.jsonl")
+    outcome = nsai("predict", moved, "--input=test.jsonl", "--trainer.precision=32")
     assert [record["id"] for record in outcome.records] == [f"q{n}" for n in range(7)]
     for record, problem in zip(outcome.records, problems(7, seed=1), strict=True):
         assert record["prediction"]["sentences"].items() <= problem.facts.by_id.items()
