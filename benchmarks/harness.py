@@ -68,6 +68,11 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def peak_mib(status: str) -> int:
+    """From a Linux process's ``status`` file."""
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) // 1024
+
+
 def results(file: str) -> dict[str, Any]:
     path = RESULTS / f"{file}.json"
     return json.loads(path.read_text()) if path.exists() else {}

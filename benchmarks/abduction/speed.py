@@ -47,7 +47,7 @@ def formulas():
     course = Course(peer.ARITHMETIC, ConvNet, data.examples("train"), data.examples("test"), 0.98, check_every=950)
     theirs = partial(run_peer, course, learner=peer.formula_learner, loops=3, segments=10)
     contenders = {
-        "nsai": partial(run_nsai, course, batch_size=32, steps=200, muon_lr=0.05),
+        "nsai": partial(run_nsai, course, batch_size=32, steps=260, muon_lr=0.04),
         "ablkit_search": partial(theirs, knowledge=lambda: peer.Formula(symbols)),
         "ablkit_ground": partial(theirs, knowledge=lambda: peer.GroundFormula(symbols, [1, 3, 5, 7])),
     }

@@ -28,7 +28,7 @@ from lightning.pytorch.profilers import Profiler
 
 from benchmarks.features import inputs
 from benchmarks.features.networks import Tap
-from benchmarks.harness import record, timed
+from benchmarks.harness import peak_mib, record, timed
 from nsai.cli import main
 from nsai.cli.console import set_up_console
 from nsai.io.checkpoints import KEY, read_checkpoint
@@ -51,10 +51,6 @@ PARTS = {
     "TensorBoard": r"Inspector",
     "saving": r"RunCheckpoints.*on_train_epoch_end",
 }
-
-
-def peak_mib() -> int:
-    return int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
 class Parts(Profiler):
@@ -104,7 +100,9 @@ def from_python(job: inputs.Job, checkpoint: Path) -> dict[str, float]:
 
 
 def _with_peak(work: Callable[..., dict[str, float]], *arguments: object) -> dict[str, float]:
-    return {name: round(value, 3) for name, value in work(*arguments).items()} | {"peak_mib": peak_mib()}
+    return {name: round(value, 3) for name, value in work(*arguments).items()} | {
+        "peak_mib": peak_mib(Path("/proc/self/status").read_text())
+    }
 
 
 def forked(work: Callable[..., object], *arguments: object):

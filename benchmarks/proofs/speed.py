@@ -63,7 +63,7 @@ def main() -> None:
         )
         ratio = round(times["one_at_a_time"]["median"] / times["nsai"]["median"], 2)
         row = {"seconds": times, "ratio": ratio, "problems": count, "bf16": bf16}
-        record("proofs_speed", f"task1/{DEVICE}/{count}_problems", row)
+        record("proofs_speed", f"{'trained' if options.checkpoint else 'brief'}/{DEVICE}/{count}_problems", row)
 
 
 if __name__ == "__main__":

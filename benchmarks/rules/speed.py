@@ -17,7 +17,7 @@ import klay
 import ltn
 import torch
 
-from benchmarks.harness import in_turns, record, timed
+from benchmarks.harness import in_turns, peak_mib, record, timed
 from nsai.rules import RuleBase, load_rules
 from nsai.rules.engine import RuleEngine
 from nsai.rules.settings import Learning
@@ -25,6 +25,8 @@ from nsai.rules.settings import Learning
 BATCH = 256
 LAYERS = 5
 ROUNDS = 3
+# The peak that a parent is told of includes its own.
+WITH_STATUS = "import sys, nsai.cli; nsai.cli.main(); sys.stderr.write(open('/proc/self/status').read())"
 
 
 def layered_rules(count: int) -> RuleBase:
@@ -126,10 +128,9 @@ def table() -> None:
         for copies, flags in itertools.product([1, 10], [[], ["--no-evidence"]]):
             (path := Path(folder, "table.csv")).write_text("\n".join([header, *rows * copies]))
             start = time.perf_counter()
-            command = [sys.executable, "-m", "nsai", "rules", "run", "maintenance", path, *flags]
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            assert status == 0
-            measured = {"seconds": round(time.perf_counter() - start, 2), "peak_mib": usage.ru_maxrss // 1024}
+            command = [sys.executable, "-c", WITH_STATUS, "rules", "run", "maintenance", path, *flags]
+            done = subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, check=True)
+            measured = {"seconds": round(time.perf_counter() - start, 2), "peak_mib": peak_mib(done.stderr)}
             record("rules_speed", " ".join([f"rules run, {copies * len(rows)} rows", *flags]), measured)
 
 

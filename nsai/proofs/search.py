@@ -21,6 +21,7 @@ from nsai.proofs.writer import MOST_SENTENCES, Written
 
 REASONS = ("bad_syntax", "unknown_premise", "too_few_premises", "copied_premise", "unused_leaves")
 RETRIEVED = 25
+_FEW_DRAFTS = 16  # to write so few at once costs less than a second turn would
 
 T = TypeVar("T", Draft, Proposal)
 Scorer = Callable[[Sequence[tuple[str, str]]], Tensor]
@@ -114,7 +115,7 @@ class ProofSearch:
         leads = [self._lead(*state, draft) for state, drafts in zip(states, drafted, strict=True) for draft in drafts]
         for attempt in attempts:
             attempt.partials = []
-        for wave in self._in_turn(leads, 1):
+        for wave in self._in_turn(leads, 1) if len(leads) > _FEW_DRAFTS else [leads]:
             waiting = self._proposed(self._hopeful(wave))
             while waiting := self._hopeful(waiting):
                 first, waiting = self._in_turn(waiting, self.settings.trees)
