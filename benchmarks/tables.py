@@ -2,7 +2,7 @@
 
 python -m benchmarks.tables
 
-A table stands between ``<!-- table: NAME -->`` and the next blank line, and NAME is a function here that gives its rows.
+A table follows a line ``<!-- table: NAME -->``, where NAME is the function here that gives its rows.
 """
 
 import math

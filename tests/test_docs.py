@@ -12,12 +12,13 @@ import pytest
 import torch
 from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
 
+from benchmarks.tables import with_tables
 from nsai.abduction import Reasoner
 from tests.fewshot.samples import digit_folders
 from tests.proofs.samples import write_models, write_trees
 
 ROOT = Path(__file__).parents[1]
-PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"])
 BLOCK = re.compile(r'^```(\w*)(?: title="(.+?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 BRIEF = ["--trainer.max_steps=2"]
 
@@ -139,3 +140,8 @@ def test_an_example_learns(follow, method, score, least):
     if method == "abduction":
         doubts = Path("runs/slips-1/doubts.csv").read_text().splitlines()[1:]
         assert len(doubts) == round(301 * (1 - scores["test/accuracy"]))
+
+
+@pytest.mark.parametrize("page", sorted(ROOT.glob("docs/*.md")), ids=lambda page: page.name)
+def test_the_tables_are_those_of_the_recorded_results(page):
+    assert with_tables(page) == page.read_text(encoding="utf-8")

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, cast
 import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import Metric
@@ -71,11 +72,17 @@ class Learner(LightningModule):
         device, data.predict_input = self.device, Path(path)
         extras: dict[str, Any] = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar"], False)
         extras["precision"] = fastest_precision(device.type) if self.prefers_bf16 else None
+        # Lightning would search every value of a returned prediction for tensors, at thrice the cost of making it.
+        records: list[Prediction[Any]] = []
+        keeper = LambdaCallback(
+            on_predict_batch_end=lambda _trainer, _model, outputs, *_, **__: records.extend(outputs)
+        )
         with _without_greetings():
-            trainer = Trainer(accelerator=device.type, devices=[device.index] if device.index else 1, **extras)
-            batches = cast(list[list[Prediction[Any]]], trainer.predict(self, datamodule=data))
+            devices = [device.index] if device.index else 1
+            trainer = Trainer(accelerator=device.type, devices=devices, callbacks=keeper, **extras)
+            trainer.predict(self, datamodule=data, return_predictions=False)
         self.to(device)  # Lightning leaves a model on the CPU
-        return [record for batch in batches for record in batch]
+        return records
 
     def data_of(self, kind: Callable[..., D]) -> D:
         """The DataModule that is being run, which must be of that kind."""
