@@ -17,6 +17,7 @@ from nsai.io.checkpoints import KEY, read_checkpoint
 from nsai.io.trust import foreign_classes
 
 _DOTTED_NAME = re.compile(r"(?<![\w.])(?!jsonargparse\.)[^\W\d]\w*(?:\.[^\W\d]\w*)+")
+_ADDED_CALLBACK = re.compile(r"--trainer\.callbacks\+[= ](?:\w+\.)*(\w+)")
 # Where and on what a run took place is not part of the model.
 _LOCAL = {"accelerator", "devices", "strategy", "num_nodes", "default_root_dir", "logger", "plugins", "profiler"}
 
@@ -83,6 +84,13 @@ class Layers:
 
     def _reusable(self, config: dict[str, Any]) -> dict[str, Any]:
         trainer = {key: value for key, value in config["trainer"].items() if key not in _LOCAL}
+        if isinstance(stored := trainer.get("callbacks"), list):  # one that a flag adds again is not run twice
+            added = set(_ADDED_CALLBACK.findall(" ".join(self._flags)))
+            trainer["callbacks"] = [one for one in stored if _class_name(one) not in added]
         if self._command != "fit":  # a limit on the batches of that run must not cut this evaluation short
             trainer = {"callbacks": trainer.get("callbacks")}
         return {key: config[key] for key in ("seed_everything", "model", "data")} | {"trainer": trainer}
+
+
+def _class_name(setting: Any) -> str:
+    return str(setting.get("class_path") if isinstance(setting, dict) else setting).rpartition(".")[2]

@@ -180,3 +180,10 @@ def test_a_runs_config_gives_untyped_arguments_back_as_they_were(nsai):
 def test_a_finished_run_names_the_limit_that_ended_it(nsai):
     nsai("fit", *QUICK, "--trainer.max_steps=2")
     assert "raise --trainer.max_steps" in nsai("fit", "--ckpt_path", LAST, "--trainer.max_epochs=5", status=1).err
+
+
+def test_a_callback_that_a_flag_adds_again_is_there_once(nsai):
+    nsai("fit", *QUICK, added := "--trainer.callbacks+=nsai.callbacks.EmaPseudoLabels")
+    config = yaml.safe_load(nsai("fit", "--ckpt_path", LAST, added, "--print_config").out)
+    names = [callback["class_path"].rpartition(".")[2] for callback in config["trainer"]["callbacks"]]
+    assert names == ["AbductionInspector", "ShortcutCheck", "EmaPseudoLabels"]
