@@ -61,6 +61,7 @@ class Accident(Callback):
     def on_train_batch_end(self, trainer, model, *_):
         match self.due(trainer):
             case "SIGKILL" | "SIGINT" | "SIGTERM" as name:
+                signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
                 os.kill(os.getpid(), getattr(signal, name))
             case "full disk":
                 resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))

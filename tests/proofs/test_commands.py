@@ -117,6 +117,7 @@ def test_each_benchmark_config_trains(nsai, tiny, real_data):
     small = "--trainer.devices=1", "--trainer.strategy=auto", "--data.eval_batch_size=2", "--data.train_fraction=0.01"
     for name in sorted(names, key=lambda name: name.startswith("task")):
         flags = *tiny_flags(name, tiny), *brief, *small, "--trainer.precision=32"
+        flags += ("--model.search.max_steps=2",) * name.startswith("task")  # an untrained model would take all 20
         assert "Validation accuracy" in nsai("fit", f"--config=proofs/{name}", *flags).out
 
 
