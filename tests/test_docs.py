@@ -88,7 +88,7 @@ def test_links_lead_somewhere(page):
     "page", ["README.md", "docs/rules.md", "docs/callbacks.md", "docs/devices.md", "docs/command-line.md"]
 )
 def test_a_page_that_needs_no_files(follow, page):
-    follow(page, ["--trainer.limit_train_batches=1"])
+    follow(page, ["--trainer.limit_train_batches=2"])
 
 
 def test_abduction(follow):
@@ -117,7 +117,7 @@ def test_proofs(follow, real_data):
     Path("facts.txt").write_text("a whale is a mammal\nmammals have lungs\n")
     Path("hypotheses.txt").write_text("a whale has lungs\n")
     Path("benchmarks").symlink_to(ROOT / "benchmarks")
-    flags = [*BRIEF, "--data.train_fraction=0.05", "--data.eval_batch_size=2", "--trainer.limit_val_batches=1"]
+    flags = [*BRIEF, "--data.train_fraction=0.05", "--data.eval_batch_size=2", "--trainer.limit_val_batches=2"]
     assert follow("docs/proofs.md", flags)["proof"].steps[-1].conclusion == "a whale has lungs"
 
 

@@ -46,5 +46,5 @@ def test_the_abduction_template_runs_as_it_says(nsai):
 def test_each_abduction_config_trains(nsai, real_data, name):
     assert (
         "Validation accuracy"
-        in nsai("fit", "--config", name, "--trainer.max_steps=2", "--trainer.limit_val_batches=1").out
+        in nsai("fit", "--config", name, "--trainer.max_steps=2", "--trainer.limit_val_batches=2").out
     )

@@ -113,7 +113,7 @@ def test_a_judge_that_cannot_be_loaded_stops_the_test(nsai, moved):
 def test_each_benchmark_config_trains(nsai, tiny, real_data):
     names = [name.removeprefix("proofs/") for name in shipped() if name.startswith("proofs/") and "custom" not in name]
     assert {f"task{task}{size}" for task in "123" for size in ("", "_small")} < set(names)
-    brief = "--trainer.max_steps=1", "--trainer.limit_val_batches=1", "--trainer.check_val_every_n_epoch=1"
+    brief = "--trainer.max_steps=1", "--trainer.limit_val_batches=2", "--trainer.check_val_every_n_epoch=1"
     small = "--trainer.devices=1", "--trainer.strategy=auto", "--data.eval_batch_size=2", "--data.train_fraction=0.01"
     for name in sorted(names, key=lambda name: name.startswith("task")):
         flags = *tiny_flags(name, tiny), *brief, *small, "--trainer.precision=32"
