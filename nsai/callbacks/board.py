@@ -9,6 +9,8 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch.utils.tensorboard.writer import SummaryWriter
 
+from nsai.callbacks.extent import is_last_epoch
+
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -31,10 +33,6 @@ class Inspector(Callback):
             return None
         self._drawn_at = time.monotonic()
         return boards[0].experiment
-
-
-def is_last_epoch(trainer: Trainer) -> bool:
-    return trainer.state.fn != "fit" or trainer.should_stop or trainer.global_step >= trainer.estimated_stepping_batches
 
 
 def new_figure(width: float, height: float) -> "Figure":

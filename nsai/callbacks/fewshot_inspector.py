@@ -8,7 +8,8 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.utils.tensorboard.writer import SummaryWriter
 
-from nsai.callbacks.board import Inspector, add_figure, is_last_epoch, new_figure
+from nsai.callbacks.board import Inspector, add_figure, new_figure
+from nsai.callbacks.extent import is_last_epoch
 from nsai.fewshot import Evaluation, FuzzyRules, ImageSet
 from nsai.networks.standardize import as_float
 

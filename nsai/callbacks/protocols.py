@@ -10,7 +10,6 @@ from torch import Tensor
 from nsai.abduction import Batch, Examples, Reasoner
 from nsai.abduction.teacher import Lesson
 from nsai.rules.cases import Cases
-from nsai.rules.evidence import Explainer
 from nsai.rules.model import RuleModel
 
 
@@ -46,8 +45,6 @@ class RuleFollower(Protocol):
     pretrained: bool
     network_rate: float
     can_pretrain: bool
-
-    def explainer(self) -> Explainer: ...
 
 
 class CaseSource(Protocol):

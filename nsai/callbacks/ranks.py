@@ -25,8 +25,3 @@ def log_agreed(module: LightningModule, name: str, value: Tensor, prog_bar: bool
     if module.trainer.world_size > 1:
         warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({name!r}"))
     module.log(name, value, prog_bar=prog_bar, rank_zero_only=True)
-
-
-def tests_everything(trainer: Trainer) -> bool:
-    """Whether no setting cuts the test short, so that its files may replace those of an earlier one."""
-    return isinstance(trainer.limit_test_batches, float) and trainer.limit_test_batches == 1

@@ -7,9 +7,11 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from nsai.callbacks.board import Inspector, add_figure, is_last_epoch, new_figure
+from nsai.callbacks.board import Inspector, add_figure, new_figure
+from nsai.callbacks.extent import is_last_epoch
 from nsai.callbacks.protocols import RuleFollower, case_source
 from nsai.networks.modes import evaluating
+from nsai.rules.evidence import Explainer
 from nsai.rules.prediction import predictions
 from nsai.rules.rulebase import RuleBase
 from nsai.rules.trees import evidence_tree
@@ -35,13 +37,12 @@ class RuleInspector(Inspector):
             return
         from nsai.rules.drawing import draw_rules  # imports matplotlib
 
-        learner, step = cast(RuleFollower, pl_module), trainer.global_step
-        model, cases = learner.model, case_source(trainer).sample()
+        model, cases, step = cast(RuleFollower, pl_module).model, case_source(trainer).sample(), trainer.global_step
         rules = model.engine.weights.exported()
         with evaluating(model), trainer.precision_plugin.forward_context():
             inference = model(cases.to(pl_module.device))["inference"]
             few = cases.select(torch.arange(min(_CHAINS, len(cases.ids)))).to(pl_module.device)
-            chains = list(predictions(model, learner.explainer(), few))
+            chains = list(predictions(model, Explainer(model.binding, rules), few))
         for name in list(dict.fromkeys([*model.decision.ids, *model.perceived.ids]))[:_FACTS_SHOWN]:
             board.add_histogram(f"confidence/{name}", inference.log_lower[:, rules.index[name]].exp(), step)
         add_figure(board, "rules/firing_and_weights", _rules_figure(rules, inference.firing[0].cpu()), step)

@@ -14,7 +14,7 @@ from nsai.cli.outputs import run_folder_of
 from nsai.cli.settings import as_text, read_config
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY, read_checkpoint
-from nsai.io.trust import foreign_classes
+from nsai.io.trust import class_name, foreign_classes
 
 _DOTTED_NAME = re.compile(r"(?<![\w.])(?!jsonargparse\.)[^\W\d]\w*(?:\.[^\W\d]\w*)+")
 _ADDED_CALLBACK = re.compile(r"--trainer\.callbacks\+[= ](?:\w+\.)*(\w+)")
@@ -86,11 +86,7 @@ class Layers:
         trainer = {key: value for key, value in config["trainer"].items() if key not in _LOCAL}
         if isinstance(stored := trainer.get("callbacks"), list):  # one that a flag adds again is not run twice
             added = set(_ADDED_CALLBACK.findall(" ".join(self._flags)))
-            trainer["callbacks"] = [one for one in stored if _class_name(one) not in added]
+            trainer["callbacks"] = [one for one in stored if class_name(one) not in added]
         if self._command != "fit":  # a limit on the batches of that run must not cut this evaluation short
             trainer = {"callbacks": trainer.get("callbacks")}
         return {key: config[key] for key in ("seed_everything", "model", "data")} | {"trainer": trainer}
-
-
-def _class_name(setting: Any) -> str:
-    return str(setting.get("class_path") if isinstance(setting, dict) else setting).rpartition(".")[2]

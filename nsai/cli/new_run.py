@@ -42,6 +42,8 @@ class NewRun(Callback):
             return None
         if Path(self.checkpoints.last_model_path).exists():
             return f"The run stopped early. To go on from its last whole epoch:\n  nsai fit {self._opening('last')}"
+        if any(self.folder.rglob("*.ckpt")):  # spawned ranks take their steps unseen
+            return f"The run stopped early. What it had saved is in {self.folder}."
         if self._stepped:
             return "The run stopped before it had saved a checkpoint."
         shutil.rmtree(self.folder)

@@ -110,11 +110,11 @@ def _tree(options: argparse.Namespace) -> None:
 def _export(options: argparse.Namespace) -> None:
     """print a checkpoint's rules, with their learned weights, as a rule file"""
     from nsai.io.checkpoints import KEY, read_checkpoint
-    from nsai.rules.saved import learned_rules
+    from nsai.rules.saved import learned_rules, written_rules
 
     checkpoint = read_checkpoint(options.checkpoint)
     require("rules" in checkpoint[KEY], f"{options.checkpoint} is not a checkpoint of the rule engine.")
-    content = learned_rules(checkpoint).as_dict()
+    content = learned_rules(checkpoint, written_rules(checkpoint)).as_dict()
     print(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None), end="")
 
 

@@ -15,7 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from nsai.callbacks import PredictionWriter
 from nsai.callbacks.checkpoints import SafeCheckpointIO
-from nsai.callbacks.ranks import tests_everything
+from nsai.callbacks.extent import tests_everything
 from nsai.cli.console import ProgressBar, set_up_console
 from nsai.cli.layers import Layers
 from nsai.cli.new_run import NewRun

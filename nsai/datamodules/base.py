@@ -13,7 +13,7 @@ from torch import Tensor
 from nsai.datamodules.batching import Batches, InOrder, Shard, Shuffled
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY, read_checkpoint
-from nsai.io.trust import rebuilt
+from nsai.io.trust import class_name, rebuilt
 
 T = TypeVar("T")
 Split = Literal["train", "val", "test"]
@@ -32,6 +32,7 @@ class Data(LightningDataModule, ABC):
         self.order_seed = torch.initial_seed()
         self._preprocessing: dict[str, Any] = {}
         self._remembered: dict[Hashable, Any] = {}
+        self._remembered_for = self._preprocessing
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: str | Path, **arguments: Any) -> Self:  # type: ignore[override]
@@ -40,7 +41,7 @@ class Data(LightningDataModule, ABC):
         if (config := checkpoint[KEY].get("config")) is None:
             raise UserError(f"{checkpoint_path} is from a Python program. Make the DataModule as that did.")
         data = rebuilt(cls, config["data"], arguments, checkpoint_path)
-        data.load_state_dict(checkpoint[config["data"]["class_path"].rpartition(".")[2]])
+        data.load_state_dict(checkpoint[class_name(config["data"])])
         return data
 
     @property
@@ -54,14 +55,12 @@ class Data(LightningDataModule, ABC):
     @property
     def preprocessing(self) -> dict[str, Any]:
         """What the training data settled about reading inputs. The model keeps it, for whichever data it meets next."""
-        held = getattr(self.trainer and self.trainer.lightning_module, "preprocessing", self._preprocessing)
-        if held is not self._preprocessing:
-            self._preprocessing, self._remembered = held, {}
-        return held
+        return getattr(self.trainer and self.trainer.lightning_module, "preprocessing", self._preprocessing)
 
     def remembered(self, key: Hashable, load: Callable[[], T]) -> T:
         """What ``load`` gives, once for each key and preprocessing."""
-        key = id(self.preprocessing), key
+        if self._remembered_for is not self.preprocessing:
+            self._remembered_for, self._remembered = self.preprocessing, {}
         if key not in self._remembered:
             self._remembered[key] = load()
         return self._remembered[key]

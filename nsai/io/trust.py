@@ -41,8 +41,13 @@ def only_trusted_imports(also: Iterable[str] = ()) -> Iterator[None]:
         parsing_settings.update(before)
 
 
+def class_name(setting: Any) -> str:
+    """Without its module, from a config's dotted name or its section with a ``class_path``."""
+    return str(setting.get("class_path", "") if isinstance(setting, Mapping) else setting).rpartition(".")[2]
+
+
 def require_kind(kind: type, stored: Mapping[str, Any], origin: object) -> None:
-    name = stored.get("class_path", kind.__name__).rpartition(".")[2]
+    name = class_name(stored) or kind.__name__
     require(name in {base.__name__ for base in kind.__mro__}, f"{origin} is of the class {name}, not {kind.__name__}.")
 
 

@@ -184,11 +184,8 @@ class RuleLearner(Learner):
             share > 0.05
         )
 
-    def explainer(self) -> Explainer:
-        return Explainer(self.binding, self.model.engine.weights.exported())
-
     def on_predict_start(self) -> None:
-        self._explainer = self.explainer() if self.explains else None
+        self._explainer = Explainer(self.binding, self.model.engine.weights.exported()) if self.explains else None
 
     def predict_step(self, cases: Cases) -> list[Prediction[Explanation | None]]:
         with uncollected():
@@ -218,7 +215,8 @@ class RuleLearner(Learner):
         elif unchanged:
             self._build(rules, layout, saved["width"])
         else:
-            kept = carried_over(rules, written_rules(checkpoint), learned_rules(checkpoint))
+            written = written_rules(checkpoint) if self.rules else rules
+            kept = carried_over(rules, written, learned_rules(checkpoint, written))
             self._build(kept, layout, saved["width"], fixed=True)
             checkpoint["state_dict"][LOGITS] = torch.empty(0)
 

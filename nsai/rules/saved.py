@@ -17,9 +17,9 @@ def written_rules(checkpoint: Mapping[str, Any]) -> RuleBase:
     return load_rules(json.loads(checkpoint[KEY]["rules"]))
 
 
-def learned_rules(checkpoint: Mapping[str, Any]) -> RuleBase:
+def learned_rules(checkpoint: Mapping[str, Any], written: RuleBase) -> RuleBase:
     """With the trained weights and strengths in place of the written ones."""
     learning = checkpoint[KEY]["learning"]
-    weights = RuleEngine(written_rules(checkpoint), learning=learning and Learning(**learning)).weights
+    weights = RuleEngine(written, learning=learning and Learning(**learning)).weights
     weights.load_state_dict({"logits": checkpoint["state_dict"][LOGITS]})
     return weights.exported()

@@ -7,6 +7,8 @@ import torch
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from nsai.cli.new_run import NewRun
+
 QUICK = ["--config", "abduction/digits_sum", "--trainer.max_epochs=1", "--trainer.limit_train_batches=3"]
 BEST, LAST = "runs/digits_sum-1/checkpoints/best.ckpt", "runs/digits_sum-1/checkpoints/last.ckpt"
 
@@ -187,3 +189,11 @@ def test_a_callback_that_a_flag_adds_again_is_there_once(nsai):
     config = yaml.safe_load(nsai("fit", "--ckpt_path", LAST, added, "--print_config").out)
     names = [callback["class_path"].rpartition(".")[2] for callback in config["trainer"]["callbacks"]]
     assert names == ["AbductionInspector", "ShortcutCheck", "EmaPseudoLabels"]
+
+
+def test_a_failed_run_keeps_any_checkpoint_that_another_process_saved(tmp_path):
+    run = NewRun(tmp_path, "spawned", {}, writes=True)
+    (best := Path(run.checkpoints.best_model_path)).parent.mkdir()
+    best.write_bytes(b"weights")
+    assert str(run.folder) in run.abandon()
+    assert best.read_bytes() == b"weights"

@@ -88,7 +88,8 @@ class Manifest:
 
     def _feature_row(self, item: Any) -> Tensor:
         if isinstance(item, dict):
-            self._features[:] = self._features or item
+            if not self._features:
+                self._features.extend(item)
             if lacking := [name for name in self._features if item.get(name) in (None, "")]:
                 raise ValueError(f"an input has no value for the feature {lacking[0]!r}")
             item = [item[name] for name in self._features]

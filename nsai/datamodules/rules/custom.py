@@ -1,6 +1,5 @@
 """The user's own tables."""
 
-import functools
 from pathlib import Path
 from typing import Any
 
@@ -41,19 +40,20 @@ class RuleTables(RuleData):
     ) -> None:
         super().__init__(**columns)
         self.files, self.val_fraction, self.seed = {"train": train, "val": val, "test": test}, val_fraction, seed
-        self._whole = functools.lru_cache(1)(self._read_whole)
 
     def load(self, split: Split, rules: RuleBase) -> Columns:
-        if split == "test" or self.files["val"]:
-            return self._whole(split, rules)
-        table = self._whole("train", rules)
+        if split == "test" or (split == "val" and self.files["val"]):
+            return self._read(split, rules)
+        table = self.remembered(("table", rules), lambda: self._read("train", rules))
+        if self.files["val"]:
+            return table
         labelled = torch.from_numpy(~np.isnan(Binding(rules).labels(table)).all(axis=1)).nonzero().view(-1)
         chosen = np.zeros(len(table), dtype=bool)
         if self.val_fraction and len(labelled) >= _FEWEST_TO_HOLD_OUT:
             chosen[labelled[held_out(len(labelled), self.val_fraction, self.seed)[1]].numpy()] = True
         return table.rows(chosen if split == "val" else ~chosen)
 
-    def _read_whole(self, split: Split, rules: RuleBase) -> Columns:
+    def _read(self, split: Split, rules: RuleBase) -> Columns:
         if (path := self.files[split]) is None or not Path(path).is_file():
             raise UserError(f"{f'{path} does not exist. ' if path else ''}Name the table with --data.{split}.")
         table = next(self.read(Path(path), rules, _ALL_ROWS))
