@@ -1,5 +1,6 @@
 """Cases as tensors: a whole split or one batch, and what the learner's steps make of them."""
 
+import math
 from typing import NamedTuple, Self, TypedDict
 
 import torch
@@ -15,6 +16,7 @@ class Cases(NamedTuple):
     inputs: Tensor | list[str] | None  # what perception takes: feature rows, images or texts
     names: list[str | int]  # the user's own ids
     cells: dict[str, list[str]]  # the text of each column that the rules read
+    unknowns: bool | None = None  # whether any observed fact is unknown, noted before they left the host
 
     @property
     def labelled(self) -> Tensor:
@@ -37,7 +39,8 @@ class Cases(NamedTuple):
 
     def to(self, device: torch.device) -> Self:
         moved = {name: part.to(device) for name, part in self._asdict().items() if isinstance(part, Tensor)}
-        return self._replace(**moved)  # type: ignore[arg-type]
+        unknowns = math.isnan(self.observed.sum()) if self.unknowns is None else self.unknowns
+        return self._replace(**moved, unknowns=unknowns)  # type: ignore[arg-type]
 
 
 class Verdict(TypedDict):

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from nsai.rules.layers import Indices
+from nsai.rules.indices import Indices
 from nsai.rules.logic import log_not
 from nsai.rules.rulebase import RuleBase
 

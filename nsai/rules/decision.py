@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from nsai.rules.cases import Verdict
 from nsai.rules.choices import IMPOSSIBLE, Choices
 from nsai.rules.inference import Inference
-from nsai.rules.logic import log_max, log_not
+from nsai.rules.logic import log_not, peaks
 from nsai.rules.rulebase import RuleBase
 
 
@@ -85,4 +85,4 @@ class Decision(Choices):
         )
 
     def _hard_support(self, firing: Tensor) -> Tensor:
-        return log_max(firing[:, self.hard_rules].T, self.hard_columns, len(self.ids)).T.clamp_min(0)
+        return peaks(firing.T.index_select(0, self.hard_rules), self.hard_columns, len(self.ids), floor=0).T

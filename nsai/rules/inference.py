@@ -15,10 +15,10 @@ class Inference:
         converged: Whether every cycle reached its fixed point within ``max_steps``.
     """
 
-    def __init__(self, table: Tensor, fired: list[Tensor], order: Tensor, bounded: bool, converged: bool) -> None:
+    def __init__(self, found: Tensor, fired: list[Tensor], order: Tensor, bounded: bool, converged: bool) -> None:
         self.bounded, self.converged = bounded, converged
-        self.log_lower, self.log_upper = self._bounds(table)
-        self._fired, self._order, self._columns = fired, order, table.shape[1]
+        self.log_lower, self.log_upper = self._bounds(found)
+        self._fired, self._order, self._columns = fired, order, len(found)
 
     @property
     def confidences(self) -> Tensor:
@@ -35,10 +35,10 @@ class Inference:
     def firing(self) -> tuple[Tensor, Tensor]:
         """The bounds on each rule's value, ``[batch, rules]`` in the file's order, without gradient."""
         idle = self.log_lower.new_full((1, self._columns), -torch.inf)  # a rule for an observed fact
-        return self._bounds(torch.cat([*self._fired, idle]).index_select(0, self._order).exp())
+        return self._bounds(torch.cat([*self._fired, idle]).index_select(0, self._order).exp().T)
 
-    def _bounds(self, table: Tensor) -> tuple[Tensor, Tensor]:
-        lower, upper = table.T.chunk(2) if self.bounded else [table.T] * 2
+    def _bounds(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        lower, upper = values.tensor_split(2) if self.bounded else [values] * 2
         return lower, upper
 
 

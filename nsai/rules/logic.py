@@ -1,97 +1,123 @@
-"""The connectives, on log-confidences laid out as ``[items, batch]``. False is ``-inf`` and true is 0."""
+"""The connectives, on log-confidences laid out as ``[items, batch]``. False is ``-inf`` and true is 0.
 
+Each combines groups of items, and returns its values with a function for their slopes: the derivative of an
+item's group by that item. Autograd would spend several times as long on these small tensors.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from nsai.rules.indices import Bags
+
+Slopes = Callable[[], Tensor]
+
 _LINEAR_BELOW = -20.0  # under e^-20, a noisy-OR is a sum to within float32
-_FLOOR = -1e30
+_HUGE = 1e30
+
+warnings.filterwarnings("ignore", r"index_reduce\(\) is in beta")
+
+
+def negation(log_p: Tensor) -> tuple[Tensor, Slopes]:
+    """``1 − p`` of each item. At certainty there is no slope to follow."""
+    odds = _odds_(log_p.abs())
+    return odds.log1p().neg_(), lambda: torch.threshold_(-odds, -_HUGE, 0)
 
 
 def log_not(log_p: Tensor) -> Tensor:
-    """``log(1 − p)``."""
+    """``log(1 − p)``, for autograd."""
     return _Not.apply(log_p)  # type: ignore[no-untyped-call]
 
 
-def weakened(log_p: Tensor, strengths: Tensor) -> Tensor:
-    """``log(1 − s·(1 − p))``, for ``[items]`` strengths below 1."""
-    return torch.addcmul(1 - strengths[:, None], log_p.exp(), strengths[:, None]).clamp_max(1).log()
+def noisy_or(log_p: Tensor, groups: Bags) -> tuple[Tensor, Slopes]:
+    """``1 − ∏(1 − p)``, however small the items are."""
+    # Where all of a group is tiny, scale it up, combine, and scale the result back down.
+    scale = peaks(log_p, groups.owners, groups.count, -_HUGE).sub_(_LINEAR_BELOW).clamp_max_(0)
+    odds = _odds_(groups.spread(scale).sub_(log_p))
+    against = _odds_(groups.sums(odds.log1p()))
+    # The slope is 0·∞ only for an item that is certain, or in a group that is wholly false.
+    return scale.sub_(against.log1p()), lambda: groups.spread(against).mul_(odds).nan_to_num_(1, 1)
 
 
-def log_and(log_p: Tensor, groups: Tensor, count: int) -> Tensor:
-    """``[count, batch]``, the product of the items in each group. ``groups`` gives each item's."""
-    return _Sum.apply(log_p, groups, count)  # type: ignore[no-untyped-call]
+def most(log_p: Tensor, groups: Bags) -> tuple[Tensor, Slopes]:
+    """The maximum. Items that tie share its slope, unless they are false."""
+    peak = peaks(log_p, groups.owners, groups.count, -torch.inf)
+
+    def slopes() -> Tensor:
+        ties = (groups.spread(peak).sub_(log_p) == 0).to(peak.dtype)
+        return ties.div_(groups.spread(groups.sums(ties).clamp_min_(1)))
+
+    return peak, slopes
 
 
-def log_or(log_p: Tensor, groups: Tensor, count: int) -> Tensor:
-    """``[count, batch]``, the noisy-OR ``1 − ∏(1 − p)`` of each group, however small its items are."""
-    return _NoisyOr.apply(log_p, groups, count)  # type: ignore[no-untyped-call]
+def least(log_p: Tensor, groups: Bags) -> tuple[Tensor, Slopes]:
+    peak, slopes = most(-log_p, groups)
+    return -peak, slopes
 
 
-def log_max(log_p: Tensor, groups: Tensor, count: int) -> Tensor:
-    start = log_p.new_full((count, log_p.shape[1]), -torch.inf)
-    return start.scatter_reduce(0, groups[:, None].expand_as(log_p), log_p, "amax")
+def ranked(log_p: Tensor, groups: Bags, needed: Tensor) -> tuple[Tensor, Slopes]:
+    """Each group's ``needed``-th largest. The groups are of one size."""
+    votes = log_p.unflatten(0, (groups.count, -1))
+    chosen = votes.argsort(dim=1, descending=True).take_along_dim(needed[:, None, None] - 1, dim=1)
+    return votes.gather(1, chosen)[:, 0], lambda: torch.zeros_like(votes).scatter_(1, chosen, 1).flatten(0, 1)
 
 
-def log_at_least(log_p: Tensor, needed: Tensor, most_needed: int) -> Tensor:
-    """``[rules, batch]``, the chance that ``needed`` or more of ``[premises, rules, batch]`` premises hold."""
-    holds, fails = log_p.clamp_min(_FLOOR), log_not(log_p).clamp_min(_FLOOR)  # finite, for the gradient's sake
-    certain = torch.zeros_like(log_p[:1])
-    reached = torch.full_like(certain, _FLOOR).expand(most_needed, -1, -1)  # at least 1, 2, ... so far
-    for yes, no in zip(holds, fails, strict=True):
-        reached = torch.logaddexp(yes + torch.cat([certain, reached[:-1]]), no + reached)
-    chance = reached[needed - 1, torch.arange(len(needed), device=needed.device)]
-    return chance.clamp_max(0).masked_fill(chance < _FLOOR / 2, -torch.inf)
+def at_least(log_p: Tensor, groups: Bags, needed: Tensor, most_needed: int) -> tuple[Tensor, Slopes]:
+    """The chance that ``needed`` or more of a group's items hold. The groups are of one size."""
+    holds, fails = (part.unflatten(0, (groups.count, -1)).transpose(0, 1) for part in (log_p, negation(log_p)[0]))
+    counts = torch.arange(most_needed, device=log_p.device)[:, None, None]
+    # A group that needs fewer has a head start, so that the last count is always one short of enough.
+    head_start = torch.zeros_like(holds[0]).where(counts == most_needed - needed[:, None], -torch.inf)
+    one_short = torch.empty_like(holds)
+    for chance, before in zip(one_short, _tallies(holds, fails, head_start), strict=True):
+        chance.copy_(before[-1])
+    enough = one_short.add_(holds).logsumexp(0).clamp_max_(0)
+
+    def slopes() -> Tensor:
+        """An item counts where the others, before and after it, are one short."""
+        no_start = torch.zeros_like(holds[0]).where(counts == 0, -torch.inf)
+        before = torch.stack(list(_tallies(holds, fails, head_start)))
+        after = torch.stack(list(_tallies(holds.flip(0), fails.flip(0), no_start))).flip(0, 1)
+        shares = exp_(before.add_(after).add_((holds - enough)[:, None])).sum(dim=1)
+        return shares.nan_to_num_(0, 0).transpose(0, 1).flatten(0, 1)
+
+    return enough, slopes
 
 
-def _odds(log_p: Tensor) -> Tensor:
-    """``p / (1 − p)``, from which ``log(1 − p) = −log1p(odds)`` is accurate at both ends."""
-    return log_p.abs().expm1_().reciprocal_()
+def exp_(log_p: Tensor) -> Tensor:
+    """In place. On a CPU, torch's own is up to twenty times slower where values are false or tiny."""
+    return log_p.mul_(1 / math.log(2)).exp2_()
 
 
-def _summed(values: Tensor, groups: Tensor, count: int) -> Tensor:
-    return values.new_zeros(count, values.shape[1]).index_add_(0, groups, values)
+def peaks(values: Tensor, groups: Tensor, count: int, floor: float) -> Tensor:
+    """``[count, batch]``, the most of ``floor`` and each group's values. ``groups`` gives each item's."""
+    return values.new_full((count, values.shape[1]), floor).index_reduce_(0, groups, values, "amax")
 
 
-class _Sum(torch.autograd.Function):
-    """``index_add``, which would keep its large input for a backward pass that does not need it."""
+def _tallies(holds: Tensor, fails: Tensor, tally: Tensor) -> Iterator[Tensor]:
+    """Before each item, the ``[counts, groups, batch]`` chance of each exact count so far."""
+    for yes, no in zip(holds[:-1], fails[:-1], strict=True):
+        yield tally
+        raised, tally = tally[:-1] + yes, tally + no
+        torch.logaddexp(upper := tally[1:], raised, out=upper)
+    yield tally
 
-    @staticmethod
-    def forward(context: Any, values: Tensor, groups: Tensor, count: int) -> Tensor:
-        context.groups = groups
-        return _summed(values, groups, count)
 
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient.index_select(0, context.groups), None, None
+def _odds_(minus_log_p: Tensor) -> Tensor:
+    """``p / (1 − p)``, in place. From it, ``log(1 − p) = −log1p(odds)`` is accurate at both ends."""
+    return minus_log_p.expm1_().reciprocal_()
 
 
 class _Not(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, log_p: Tensor) -> Tensor:
-        context.odds = _odds(log_p)
-        return context.odds.log1p().neg_()
+        values, context.slopes = negation(log_p)
+        return values
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
-        return (gradient * context.odds).nan_to_num_(0, 0, 0).neg_()  # at certainty, there is no slope to follow
-
-
-class _NoisyOr(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, log_p: Tensor, groups: Tensor, count: int) -> Tensor:
-        # Where all of a group is tiny, scale it up, combine, and scale the result back down.
-        peak = log_max(log_p, groups, count).clamp_min_(_FLOOR)
-        lifted = peak.clamp_min(_LINEAR_BELOW)
-        odds = _odds(peak.index_select(0, groups).sub_(log_p).sub_(lifted.index_select(0, groups)))
-        against = _odds(_summed(odds.log1p(), groups, count))
-        context.saved = odds, against, groups
-        return peak.sub_(lifted).sub_(against.log1p())
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        odds, against, groups = context.saved
-        # The slope is 0·∞ only for an item that is certain, or in a group that is wholly false.
-        slope = against.index_select(0, groups).mul_(odds).nan_to_num_(1, 1)
-        return slope.mul_(gradient.index_select(0, groups)), None, None
+        return context.slopes().mul_(gradient)

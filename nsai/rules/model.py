@@ -72,7 +72,7 @@ class RuleModel(nn.Module):
         """With the model's own engine, or with another over the same facts."""
         log_perceived = self.perceived.log_probs(reading.perceived)
         inputs = cases.observed.log().to(log_perceived.dtype).index_copy(1, self.perceived.facts, log_perceived)
-        return (engine or self.engine).from_logs(inputs)
+        return (engine or self.engine).from_logs(inputs, cases.unknowns)
 
     def forward(self, cases: Cases) -> Verdict:
         reading = self.read(cases, self.features(cases))

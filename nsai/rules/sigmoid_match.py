@@ -1,14 +1,13 @@
 """The source article's forward pass, batched, so that its results can be checked."""
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
+from nsai.rules.indices import Indices
 from nsai.rules.inference import swap_bounds
-from nsai.rules.layers import Edge, Indices
 from nsai.rules.rulebase import RuleBase
 from nsai.rules.settings import Semantics
+from nsai.rules.weights import Edge, Weights
 
 _STEPS = 5
 
@@ -24,12 +23,13 @@ class SigmoidMatch(Indices):
     rule_of_edge: Tensor
     conclusions: Tensor
     spare: Tensor
+    derived: Tensor
 
-    def __init__(self, base: RuleBase, rules: Sequence[int], weak_edges: Sequence[Edge], semantics: Semantics) -> None:
+    def __init__(self, base: RuleBase, weights: Weights, semantics: Semantics) -> None:
         super().__init__()
-        self._semantics = semantics
+        self._semantics, rules = semantics, weights.rules
         every = (Edge(rule, premise) for rule in rules for premise in range(len(base.premises[rule])))
-        edges = list(dict.fromkeys([*weak_edges, *every]))
+        edges = list(dict.fromkeys([*weights.edges, *every]))
         local = {rule: number for number, rule in enumerate(rules)}
         self.hold(
             facts=[base.premises[rule][premise][0] for rule, premise in edges],
@@ -37,11 +37,12 @@ class SigmoidMatch(Indices):
             rule_of_edge=[local[edge.rule] for edge in edges],
             conclusions=[base.index[base.rules[rule].conclusion] for rule in rules],
             spare=[len(base.premises[rule]) - base.rules[rule].needed for rule in rules],
+            derived=list(base.supports),
         )
 
-    def forward(self, table: Tensor, log_weights: Tensor, strengths: Tensor, bounded: bool) -> tuple[Tensor, Tensor]:
-        """The logs of the facts, capped at 1, and of the last matches."""
-        settings, values = self._semantics, table.exp()
+    def forward(self, inputs: Tensor, log_weights: Tensor, strengths: Tensor, bounded: bool) -> tuple[Tensor, Tensor]:
+        """The logs of the ``[batch, facts]``, capped at 1, and of the last ``[rules, batch]`` matches."""
+        settings, values = self._semantics, inputs.T.clamp(0, 1).index_fill(0, self.derived, 0)
         strengths = torch.cat([strengths, strengths.new_ones(len(self.facts) - len(strengths))])[:, None]
         allowance = self.spare[:, None].to(values.dtype).expand(-1, values.shape[1])
         for _ in range(settings.max_steps or _STEPS):
@@ -50,4 +51,4 @@ class SigmoidMatch(Indices):
             margins = allowance.index_add(0, self.rule_of_edge, strengths * (premises - settings.threshold))
             matches = (settings.alpha * margins).sigmoid() * log_weights.exp()[:, None]
             values = values.lerp(torch.zeros_like(values).index_add(0, self.conclusions, matches), settings.damping)
-        return values.clamp(1e-30, 1).log(), matches.detach().log()
+        return values.clamp(1e-30, 1).log().T, matches.detach().log()
