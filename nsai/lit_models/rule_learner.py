@@ -122,7 +122,7 @@ class RuleLearner(Learner):
             self._build(
                 rules, layout, width_of(self._encoder[0], sample) if layout.outputs and sample is not None else 0
             )
-        self.can_pretrain = self.residual or not cases.labels[:, self.model.perceived.facts].isnan().all()
+        self.can_pretrain = self.residual or not self.model.perceived.of(cases.labels).isnan().all()
 
     def teardown(self, stage: str) -> None:
         super().teardown(stage)
@@ -161,7 +161,7 @@ class RuleLearner(Learner):
     def validation_step(self, cases: Cases) -> Verdict:
         verdict = self.test_step(cases)
         if self.calibrate and self._fitting:
-            self.calibration.update(verdict["scores"], cases.labels[:, self.model.decision.facts])
+            self.calibration.update(verdict["scores"], self.model.decision.of(cases.labels))
         return verdict
 
     def test_step(self, cases: Cases) -> Verdict:

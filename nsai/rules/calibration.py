@@ -34,7 +34,7 @@ def calibrated_offsets(decision: Decision, scores: Tensor, labels: Tensor) -> Te
     """``[conclusions]``, from ``[cases, conclusions]`` scores and labels."""
     scores, labels = (part.reshape(-1, len(decision.ids)) for part in (scores, labels))
     offsets, candidates = torch.zeros_like(decision.offsets), scores.new_tensor([0, *_CANDIDATES])
-    group_of = {column: group for group in decision.groups for column in group}
+    group_of = {column: group for group in map(Tensor.tolist, decision.groups) for column in group}
     for column in (~decision.fixed & ~labels.isnan().all(dim=0)).nonzero().view(-1).tolist():
         moved = scores[:, column, None] + candidates  # [cases, candidates]
         holds, known = labels[:, column, None] >= 0.5, ~labels[:, column, None].isnan()

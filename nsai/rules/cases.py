@@ -26,13 +26,13 @@ class Cases(NamedTuple):
         rows, inputs = ids.tolist(), self.inputs
         return type(self)(
             ids=ids,
-            observed=self.observed[ids],
-            labels=self.labels[ids],
+            observed=self.observed.index_select(0, ids),
+            labels=self.labels.index_select(0, ids),
             inputs=[inputs[row] for row in rows]
             if isinstance(inputs, list)
             else None
             if inputs is None
-            else inputs[ids],
+            else inputs.index_select(0, ids),
             names=[self.names[row] for row in rows],
             cells={name: [column[row] for row in rows] for name, column in self.cells.items()},
         )

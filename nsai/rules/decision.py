@@ -44,7 +44,7 @@ class Decision(Choices):
 
     def rule_scores(self, log_confidences: Tensor) -> Tensor:
         """From ``[cases, facts]`` to ``[cases, conclusions]``."""
-        log_p, leaks = log_confidences[:, self.facts], self.log_leaks.where(self.open, IMPOSSIBLE)
+        log_p, leaks = self.of(log_confidences), self.log_leaks.where(self.open, IMPOSSIBLE)
         against = torch.logaddexp(log_not(log_p), leaks)
         return torch.logaddexp(log_p, leaks) - against.where(self.alone, -self.priors)
 
@@ -58,9 +58,10 @@ class Decision(Choices):
     def verdict(self, inference: Inference, residuals: Tensor | float) -> Verdict:
         shift = residuals * self.open
         scores = self.middle_scores(inference) + shift
-        least, most = (
-            self.rule_scores(bound) + shift + self.offsets for bound in (inference.log_lower, inference.log_upper)
-        )
+        least = most = scores + self.offsets
+        if inference.bounded:
+            bounds = inference.log_lower, inference.log_upper
+            least, most = (self.rule_scores(bound) + shift + self.offsets for bound in bounds)
         firmest, possible = (self._hard_support(firing) for firing in inference.firing)
         confidences = self.log_probs(scores + self.offsets * ~self.alone).exp().maximum(firmest)
         holds = (least >= 0) | (firmest >= 0.5)

@@ -9,7 +9,7 @@ from torch import Tensor
 from nsai.errors import require
 from nsai.rules.cases import Cases, TrainingOutput
 from nsai.rules.choices import IMPOSSIBLE, Choices
-from nsai.rules.model import RuleModel
+from nsai.rules.model import Reading, RuleModel
 
 _SHARPENING = 0.5
 _RAMP = 1 / 3
@@ -39,9 +39,9 @@ class Penalties:
 def pretraining_loss(model: RuleModel, cases: Cases) -> TrainingOutput:
     """The network by itself, on the labels of perceived facts and, with a residual, of conclusions."""
     reading = model.read(cases, model.features(cases), noisy=True)
-    loss = _label_loss(model.perceived, reading.perceived, cases)
+    loss = _perception_loss(model, cases, reading)
     if model.layout.residual:
-        loss = loss + _label_loss(model.decision, reading.residuals, cases)
+        loss = loss + _cross_entropy(model.decision, reading.residuals, model.decision.of(cases.labels))
     return TrainingOutput(loss=loss, inference=None)
 
 
@@ -58,9 +58,8 @@ def joint_loss(model: RuleModel, cases: Cases, penalties: Penalties, progress: P
     inference = model.infer(cases, reading)
     by_rules = decision.middle_scores(inference)
     scores = by_rules + reading.residuals * decision.open
-    loss = _label_loss(model.perceived, reading.perceived, cases) + _label_loss(decision, scores, cases)
-    loss = loss + penalties.prior / progress.labels * model.engine.weights.drift()
-
+    labels = decision.of(cases.labels)
+    terms = [_Term(scores, labels)]
     if penalties.consistency:
         with torch.no_grad():
             guess = model.read(cases, features).residuals * decision.open
@@ -68,11 +67,14 @@ def joint_loss(model: RuleModel, cases: Cases, penalties: Penalties, progress: P
         if progress.pretrained and model.layout.residual:
             # The network is a classifier in its own right: it can tell the rules how good they are, and it
             # already knows how common each class is, which the rules must not add again.
-            loss = loss + _agreement(decision, cases, by_rules, guess) + _label_loss(decision, student, cases)
+            terms += [_Term(by_rules, _taught(decision, labels, guess)), _Term(student, labels)]
+            by_rules = by_rules.detach()
             by_rules = by_rules - decision.log_probs(by_rules).exp().mean(dim=0).log() * ~decision.alone
         # The answer of both is only as good as the rules' weights, so it is trusted gradually.
         trust = penalties.consistency * min(progress.share / _RAMP, 1)
-        loss = loss + trust * _agreement(decision, cases, student, (by_rules + guess) / _SHARPENING)
+        terms.append(_Term(student, _taught(decision, labels, (by_rules.detach() + guess) / _SHARPENING), trust))
+    loss = _total(decision, terms) + _perception_loss(model, cases, reading)
+    loss = loss.add(model.engine.weights.drift(), alpha=penalties.prior / progress.labels)
     if penalties.sparsity and model.perceived.ids:
         loss = loss + penalties.sparsity * model.perceived.log_probs(reading.perceived).exp().mean()
     if penalties.amplification:
@@ -81,18 +83,33 @@ def joint_loss(model: RuleModel, cases: Cases, penalties: Penalties, progress: P
     return TrainingOutput(loss=loss, inference=inference)
 
 
-def _agreement(choices: Choices, cases: Cases, student: Tensor, teacher: Tensor) -> Tensor:
-    """On the conclusions that have no label."""
-    unlabelled = cases.labels[:, choices.facts].isnan()
-    return _cross_entropy(choices, student, choices.log_probs(teacher.detach()).exp().where(unlabelled, torch.nan))
+class _Term(NamedTuple):
+    scores: Tensor
+    targets: Tensor
+    weight: float = 1.0
 
 
-def _label_loss(choices: Choices, scores: Tensor, cases: Cases) -> Tensor:
-    return _cross_entropy(choices, scores, cases.labels[:, choices.facts])
+def _total(choices: Choices, terms: list[_Term]) -> Tensor:
+    """The weighted cross-entropies, from one pass, since each costs dozens of small calls."""
+    scores, targets, weights = zip(*terms, strict=True)
+    losses = _cross_entropy(choices, torch.stack(scores), torch.stack(targets))
+    return losses.mul(torch.tensor(weights).to(losses, non_blocking=True)).sum()
+
+
+def _taught(choices: Choices, labels: Tensor, teacher: Tensor) -> Tensor:
+    """Targets for the conclusions that have no label."""
+    return choices.log_probs(teacher).exp().where(labels.isnan(), torch.nan)
+
+
+def _perception_loss(model: RuleModel, cases: Cases, reading: Reading) -> Tensor:
+    if not model.perceived.ids:
+        return reading.perceived.sum()
+    return _cross_entropy(model.perceived, reading.perceived, model.perceived.of(cases.labels))
 
 
 def _cross_entropy(choices: Choices, scores: Tensor, targets: Tensor) -> Tensor:
     """The mean over the cases that have any target. A target that no weight could reach is left out."""
-    reachable = (scores.abs() < -IMPOSSIBLE / 2) | ((scores > 0) == (targets > 0.5))
+    fixed = scores.detach()
+    reachable = (fixed.abs() < -IMPOSSIBLE / 2) | ((fixed > 0) == (targets > 0.5))
     targets = targets.where(reachable, torch.nan)
-    return -choices.log_likelihood(scores, targets).sum() / (~targets.isnan()).any(dim=1).sum().clamp_min(1)
+    return choices.log_likelihood(scores, targets).sum(-1) / -(~targets.isnan()).any(dim=-1).sum(-1).clamp_min(1)

@@ -28,14 +28,14 @@ class DecisionMetrics(Metric):
 
     def update(self, model: RuleModel, cases: Cases, verdict: Verdict) -> None:
         decision, inference = model.decision, verdict["inference"]
-        labels, seen_labels = cases.labels[:, decision.facts], cases.labels[:, model.perceived.facts]
+        labels, seen_labels = decision.of(cases.labels), model.perceived.of(cases.labels)
         known, true, seen_known = ~labels.isnan(), labels >= 0.5, ~seen_labels.isnan()
         judged, any_label = known.any(dim=1), cases.labelled
 
         def right(verdict: Verdict) -> Tensor:
             return judged & (((verdict["holds"] == true) & ~verdict["undetermined"]) | ~known).all(dim=1)
 
-        log_seen = inference.log_lower[:, model.perceived.facts]
+        log_seen = model.perceived.of(inference.log_lower)
         seen = log_seen - log_not(log_seen).clamp_min(IMPOSSIBLE) * model.perceived.alone
         seen_right = ((model.perceived.decide(seen) == (seen_labels >= 0.5)) | ~seen_known).all(dim=1)
         likelihood = decision.log_likelihood(verdict["scores"], labels) + model.perceived.log_likelihood(

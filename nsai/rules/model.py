@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from nsai.errors import require
 from nsai.rules.binding import Binding
@@ -11,6 +11,7 @@ from nsai.rules.cases import Cases, Verdict
 from nsai.rules.choices import Choices
 from nsai.rules.decision import Decision
 from nsai.rules.engine import RuleEngine
+from nsai.rules.indices import Indices
 from nsai.rules.inference import Inference
 from nsai.rules.perception import Perception
 from nsai.rules.rulebase import RuleBase
@@ -35,7 +36,9 @@ class Reading(NamedTuple):
     residuals: Tensor  # [cases, conclusions], 0 where there is no residual
 
 
-class RuleModel(nn.Module):
+class RuleModel(Indices):
+    perceived_outputs: Tensor
+
     def __init__(self, engine: RuleEngine, layout: Layout, perception: Perception | None, leak: float) -> None:
         super().__init__()
         base = engine.rules
@@ -50,7 +53,7 @@ class RuleModel(nn.Module):
         _require_whole_groups(base, layout.conclusions)
         self.perceived = Choices(base, self.binding.perceived)
         self.decision = Decision(base, layout.conclusions, layout.residual, leak)
-        self._perceived_outputs = [layout.perceived.index(name) for name in self.binding.perceived]
+        self.hold(perceived_outputs=[layout.perceived.index(name) for name in self.binding.perceived])
 
     def features(self, cases: Cases) -> Tensor | None:
         if self.perception is None:
@@ -66,13 +69,18 @@ class RuleModel(nn.Module):
             return Reading(nothing[:, :0], nothing)
         logits = self.perception.logits(features, noisy)
         residuals = logits[:, len(self.layout.perceived) :] if self.layout.residual else nothing
-        return Reading(logits[:, self._perceived_outputs], residuals)
+        return Reading(
+            logits.index_select(1, self.perceived_outputs) if self.perceived.ids else nothing[:, :0], residuals
+        )
 
     def infer(self, cases: Cases, reading: Reading, engine: RuleEngine | None = None) -> Inference:
         """With the model's own engine, or with another over the same facts."""
+        engine = engine or self.engine
+        if not self.perceived.ids:
+            return engine(cases.observed, cases.unknowns)
         log_perceived = self.perceived.log_probs(reading.perceived)
         inputs = cases.observed.log().to(log_perceived.dtype).index_copy(1, self.perceived.facts, log_perceived)
-        return (engine or self.engine).from_logs(inputs, cases.unknowns)
+        return engine.from_logs(inputs, cases.unknowns)
 
     def forward(self, cases: Cases) -> Verdict:
         reading = self.read(cases, self.features(cases))

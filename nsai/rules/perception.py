@@ -1,7 +1,6 @@
 """The network: one logit for each perceived fact, and one residual for each conclusion."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from nsai.errors import UserError, require
@@ -32,7 +31,10 @@ class Perception(nn.Module):
         return self.centre(_encoded(self.encoder, inputs))
 
     def logits(self, features: Tensor, noisy: bool) -> Tensor:
-        return self.head(F.dropout(features, self.dropout, noisy)).to(self.head.weight.dtype)
+        if noisy and self.dropout:  # on a CPU, torch's own dropout takes longer to draw than the head to run
+            kept = torch.rand(features.shape, device=features.device).ge_(self.dropout)
+            features = features * kept.div_(1 - self.dropout)
+        return self.head(features).to(self.head.weight.dtype)
 
 
 def width_of(encoder: nn.Module, sample: Tensor | list[str]) -> int:

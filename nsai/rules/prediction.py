@@ -27,7 +27,7 @@ def predictions(
     holds, confidences = verdict["holds"], _determined(verdict)
     # The chance that every decision is right, were they independent.
     of_each = confidences.where(holds, (1 - confidences).where(decision.alone, 1)).nan_to_num(0.5)
-    single = len(decision.groups) == 1 and not decision.alone.any()
+    single = decision.is_one_group
     sureness = (of_each.prod(dim=1) * (holds.any(dim=1) | (not single))).tolist()
     open_rows = verdict["undetermined"].any(dim=1).tolist()
     explanations = explainer and _explanations(model, explainer, cases, verdict)
