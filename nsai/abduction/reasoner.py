@@ -81,7 +81,7 @@ class Reasoner:
         log_weights = log_weights.to(torch.promote_types(log_weights.dtype, torch.float32))
         lengths = [log_weights.shape[1]] * len(results) if lengths is None else lengths
         strictest, *laxer = self._attempts
-        if hard and not laxer:
+        if hard and not laxer and log_weights.is_cpu:  # elsewhere, the host would have to wait for the readings
             return self._best(log_weights, results, lengths)
         found = infer(strictest.graphs(log_weights, results, lengths), log_weights, hard)
         for attempt in laxer:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nsai.rules.inference import Inference
+from nsai.transfer import sent_fields
 
 
 class Cases(NamedTuple):
@@ -38,9 +39,8 @@ class Cases(NamedTuple):
         )
 
     def to(self, device: torch.device) -> Self:
-        moved = {name: part.to(device) for name, part in self._asdict().items() if isinstance(part, Tensor)}
         unknowns = math.isnan(self.observed.sum()) if self.unknowns is None else self.unknowns
-        return self._replace(**moved, unknowns=unknowns)  # type: ignore[arg-type]
+        return self._replace(**sent_fields(self, device), unknowns=unknowns)  # type: ignore[arg-type]
 
 
 class Verdict(TypedDict):

@@ -10,6 +10,7 @@ from nsai.errors import require
 from nsai.rules.cases import Cases, TrainingOutput
 from nsai.rules.choices import IMPOSSIBLE, Choices
 from nsai.rules.model import Reading, RuleModel
+from nsai.transfer import sent
 
 _SHARPENING = 0.5
 _RAMP = 1 / 3
@@ -93,7 +94,7 @@ def _total(choices: Choices, terms: list[_Term]) -> Tensor:
     """The weighted cross-entropies, from one pass, since each costs dozens of small calls."""
     scores, targets, weights = zip(*terms, strict=True)
     losses = _cross_entropy(choices, torch.stack(scores), torch.stack(targets))
-    return losses.mul(torch.tensor(weights).to(losses, non_blocking=True)).sum()
+    return (losses * sent(torch.tensor(weights), losses.device)).sum()
 
 
 def _taught(choices: Choices, labels: Tensor, teacher: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Callbacks that watch a run, or wreck it."""
 
+import copy
 import os
 import resource
 import signal
@@ -78,3 +79,18 @@ class Accident(Callback):
     def on_save_checkpoint(self, trainer, model, checkpoint):
         if self.due(trainer) == "SIGKILL while saving":
             checkpoint["fatal"] = _Fatal()
+
+
+class Valueless(Callback):
+    """Takes a step of the last epoch on the `meta` device, where asking for a value is an error, and ends the run."""
+
+    def on_train_batch_start(self, trainer, model, *_):
+        if trainer.current_epoch == trainer.max_epochs - 1:
+            device, data = torch.device("meta"), trainer.datamodule
+            model = copy.deepcopy(model).to(device)
+            model.trainer = trainer
+            model.on_train_epoch_start()
+            batch = model.transfer_batch_to_device(next(iter(data.train_dataloader())), device, 0)
+            model.training_step(data.on_after_batch_transfer(batch, 0))["loss"].backward()
+            print(*{parameter.grad.device for parameter in model.parameters() if parameter.grad is not None})
+            raise SystemExit(0)

@@ -77,3 +77,19 @@ def test_a_mistake_on_one_rank_stops_both_with_its_message(nsai, project, rank):
     Path("accident").write_text(f"mistake on rank {rank}")
     outcome = nsai(*project.fit(*TWO, MEDDLING, "--trainer.callbacks+=meddling.Accident"), status=1, process=True)
     assert outcome.err.count("nsai: A row is wrong.") == 1
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "abduction/digits_sum",
+        "abduction/formula",
+        "abduction/checksum",
+        "abduction/digits_sum --model.teacher.inference=hard",
+        "rules/splice",
+        "rules/maintenance",
+    ],
+)
+def test_a_training_step_never_waits_for_a_value_from_its_device(nsai, real_data, config):
+    brief = "--trainer.max_epochs=1", "--trainer.callbacks+=meddling.Valueless", EXACT
+    assert nsai("fit", "--config", *config.split(), *brief, MEDDLING).out.split() == ["meta"]

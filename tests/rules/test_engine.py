@@ -103,6 +103,39 @@ def test_gradients_are_right(seed, kind, unknown):
     )
 
 
+@settings(max_examples=30)
+@given(st.lists(st.sampled_from([1e-60, 0.2, 0.9, 1.0]), min_size=3, max_size=6), st.data())
+def test_m_of_n_is_the_sum_over_worlds_also_at_certainty_and_where_it_is_tiny(chances, data):
+    names, needed = [f"p{n}" for n in range(len(chances))], data.draw(st.integers(2, len(chances) - 1))
+    base = rule_base((names, "enough", {"at_least": needed}), (names[1:] + names[:1] * 2, "other", {"at_least": 2}))
+    values = inputs_for(base, [dict(zip(names, chances, strict=True))], torch.float64).requires_grad_()
+    p = values[0, : len(names)]
+    worlds = torch.tensor([w for w in itertools.product([False, True], repeat=len(names)) if sum(w) >= needed])
+    expected, found = p.where(worlds, 1 - p).prod(dim=1).sum().log(), RuleEngine(base)(values).log_lower[0, len(names)]
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(one, values)[0] * values for one in (found, expected)))
+
+
+def test_learned_gradients_are_right_through_a_cycle_with_m_of_n():
+    base = rule_base((["x"], "a"), (["a", "y", "c"], "b", {"at_least": 2}), (["b", "z"], "c"), (["c", "y"], "a"))
+    engine = RuleEngine(base, learning=Learning(slack=0.3)).double()
+    values = inputs_for(base, [{"x": 0.1, "y": 0.7, "z": 0.8}], torch.float64).requires_grad_()
+
+    def found(values, logits):
+        return torch.func.functional_call(engine, {"weights.logits": logits}, values).confidences
+
+    assert torch.autograd.gradcheck(found, (values, engine.weights.logits), eps=1e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["product", "minmax", "sigmoid"])
+def test_an_empty_batch_has_empty_answers_and_gradients(kind):
+    base = load_rules(random_rules(random.Random(0), layers=4))
+    values = torch.zeros(0, len(base.facts), requires_grad=True)
+    found = RuleEngine(base, Semantics(kind), Learning())(values)
+    found.confidences.sum().backward()
+    assert found.confidences.shape == values.grad.shape == values.shape
+
+
 def test_gradients_are_right_through_a_cycle():
     base = rule_base(
         (["x"], "a", {"weight": 0.9}), (["a", "y"], "b"), (["b", "z"], "c"), (["c"], "a"), (["not c"], "d")
