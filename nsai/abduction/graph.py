@@ -1,7 +1,7 @@
 """The compiled form of all knowledge: a layered graph whose paths are the consistent readings."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 START, END = 0, 1
 STEP, SLOT, SYMBOL, SOURCE, TARGET = range(5)
+_SYMBOLS_AT_ONCE = 1_000_000
 
 
 class Graph(NamedTuple):
@@ -31,27 +32,48 @@ def edge_array(edges: Sequence[Sequence[int]], fields: int = 5) -> NDArray[np.in
 NO_READING = Graph(edge_array([]), nodes=2)
 
 
-def graph_of(readings: Iterable[int], alphabets: Sequence[Sequence[int]]) -> Graph:
-    """The smallest graph that holds exactly these readings.
+def graphs_of(sets: Iterable[NDArray[np.int32]]) -> Iterator[Graph]:
+    """For each set of readings, the smallest graph that holds exactly those.
 
     Args:
-        readings: Each reading's position in ``itertools.product(*alphabets)``.
-        alphabets: For each slot, the indices of its symbols.
+        sets: ``[slots, readings]`` symbol indices, in lexical order, with as many slots in each.
     """
-    edges: list[tuple[int, ...]] = []
-    nodes = 2
-    node_after = dict.fromkeys(sorted(readings), END)
-    for slot, alphabet in reversed(list(enumerate(alphabets))):
-        continuations = defaultdict(list)
-        for prefix, node in node_after.items():
-            shorter, last = divmod(prefix, len(alphabet))
-            continuations[shorter].append((alphabet[last], node))
-        # Prefixes that can continue in the same ways share a node.
-        first = nodes if slot else START
-        merged: dict[tuple[tuple[int, int], ...], int] = {}
-        node_after = {
-            prefix: merged.setdefault(tuple(ways), first + len(merged)) for prefix, ways in continuations.items()
-        }
-        edges += [(slot, slot, symbol, node, to) for ways, node in merged.items() for symbol, to in ways]
-        nodes += len(merged) if slot else 0
-    return Graph(edge_array(edges), nodes)
+    together, size = [], 0
+    for readings in sets:
+        together.append(readings)
+        if (size := size + readings.size) > _SYMBOLS_AT_ONCE:
+            yield from _merged(together)
+            together, size = [], 0
+    yield from _merged(together) if size else [NO_READING] * len(together)
+
+
+def _merged(sets: Sequence[NDArray[np.int32]]) -> Iterator[Graph]:
+    """From the last slot to the first, prefixes that can continue in the same ways come to share a node."""
+    symbols = np.concatenate(sets, axis=1)
+    owner = np.arange(len(sets), dtype=np.int32).repeat([readings.shape[1] for readings in sets])
+    shared = np.full(len(owner), -1)  # the slots that a reading has in common with the one before, in its set
+    shared[1:] = np.where(owner[1:] == owner[:-1], (symbols[:, 1:] != symbols[:, :-1]).argmax(axis=0), -1)
+    prefixes, targets = np.arange(len(owner)), np.full(len(owner), END)  # a prefix is its first reading
+    nodes, layers = np.full(len(sets), 2), []
+    for slot in reversed(range(len(symbols))):
+        ways = np.stack([owner[prefixes], symbols[slot, prefixes], targets], axis=1, dtype=np.int32)
+        opens = shared[prefixes] < slot
+        starts, parent = opens.nonzero()[0], opens.cumsum() - 1
+        twin = _first_alike(ways, starts)
+        is_new, owners = twin == np.arange(len(twin)), ways[starts, 0]
+        added = np.bincount(owners[is_new], minlength=len(sets))
+        number = (nodes - added.cumsum() + added)[owners] + is_new.cumsum()[twin] - 1
+        prefixes, targets = prefixes[starts], number if slot else np.full_like(number, START)
+        nodes += added * bool(slot)
+        (own, symbol, target), source = ways[kept := is_new[parent]].T, targets[parent[kept]]
+        layers.append(np.stack([*[np.full_like(own, slot)] * 2, symbol, source, target, own], dtype=np.int32))
+    edges = np.concatenate(layers, axis=1)
+    ends = np.bincount(edges[-1], minlength=len(sets)).cumsum()
+    return map(Graph, np.split(edges[:-1].take(edges[-1].argsort(kind="stable"), axis=1), ends[:-1], 1), nodes.tolist())
+
+
+def _first_alike(rows: NDArray[np.int32], starts: NDArray[np.intp]) -> NDArray[np.intp]:
+    """For each run of rows, the number of the first run that equals it."""
+    data, bounds = rows.tobytes(), (np.append(starts, len(rows)) * rows[0].nbytes).tolist()
+    runs = [data[start:end] for start, end in itertools.pairwise(bounds)]
+    return np.fromiter(map(dict[bytes, int]().setdefault, runs, itertools.count()), np.intp)

@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -21,6 +23,7 @@ from nsai.errors import require
 log = logging.getLogger(__name__)
 
 _KEPT_EDGES = 50_000_000  # a gigabyte of graphs
+_Key = tuple[int, Result, type]  # a length and a result, with its type, since 3 is exact and 3.0 is not
 
 
 @dataclass(frozen=True)
@@ -138,27 +141,31 @@ class _Compiled:
     def __init__(self, knowledge: KnowledgeBase, indices: dict[Symbol, int], limits: SearchLimits) -> None:
         self._knowledge, self._indices, self._limits = knowledge, indices, limits
         self._forms: dict[int, Enumeration | Unrolling | Search] = {}
-        self._graphs: dict[tuple[int, Result, type], Graph] = {}
+        self._graphs: dict[_Key, Graph] = {}
         self._edges = 0
 
     def graphs(self, log_weights: Tensor, results: Sequence[Result], lengths: Sequence[int]) -> list[Graph]:
-        return [
-            self._graph(length, plain(result), log_weights, row) if length else NO_READING
-            for row, (length, result) in enumerate(zip(lengths, results, strict=True))
-        ]
+        keys = [(length, one, type(one)) for length, one in zip(lengths, map(plain, results), strict=True)]
+        graphs = [self._graphs.get(key) if key[0] else NO_READING for key in keys]
+        lacking: dict[int, list[int]] = defaultdict(list)
+        for row in (row for row, graph in enumerate(graphs) if graph is None):
+            lacking[lengths[row]].append(row)
+        for length, rows in lacking.items():
+            form, wanted = self.form(length), [keys[row] for row in rows]
+            if isinstance(form, Search):
+                made = form.graphs([result for _, result, _ in wanted], log_weights[rows])
+            else:
+                made = map(self._made(form, list(dict.fromkeys(wanted))).__getitem__, wanted)
+            for row, graph in zip(rows, made, strict=True):
+                graphs[row] = graph
+        return cast(list[Graph], graphs)
 
-    def _graph(self, length: int, result: Result | None, log_weights: Tensor, row: int) -> Graph:
-        key = (length, result, type(result))  # 3 is exact, and 3.0 is not
-        if (graph := self._graphs.get(key)) is not None:
-            return graph
-        form = self.form(length)
-        if isinstance(form, Search):
-            return form.graph(result, log_weights[row])
-        graph = form.graph(result)
+    def _made(self, form: Enumeration | Unrolling, keys: list[_Key]) -> dict[_Key, Graph]:
+        made = dict(zip(keys, form.graphs([result for _, result, _ in keys]), strict=True))
         if self._edges < _KEPT_EDGES:
-            self._edges += graph.edges.shape[1]
-            self._graphs[key] = graph
-        return graph
+            self._edges += sum(graph.edges.shape[1] for graph in made.values())
+            self._graphs |= made
+        return made
 
     def form(self, length: int) -> Enumeration | Unrolling | Search:
         if length not in self._forms:

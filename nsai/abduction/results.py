@@ -1,7 +1,7 @@
 """When a deduced result counts as the stated one."""
 
 import math
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterable
 from decimal import Decimal
 from fractions import Fraction
@@ -56,9 +56,13 @@ class ResultIndex:
         if stated is not None and not (self._has_floats or _holds_float(stated)):
             near = [stated] if stated in self._results else []
         elif isinstance(stated, _NUMBERS):
-            centre, reach = Fraction(stated), Fraction(self._tolerance)
-            first = bisect_left(self._numbers, centre - reach)
-            near = self._numbers[first : bisect_right(self._numbers, centre + reach, lo=first)]
+            numbers, centre, reach = self._numbers, Fraction(stated), Fraction(self._tolerance)
+            first = end = bisect_left(numbers, stated)
+            while first and numbers[first - 1] >= centre - reach:
+                first -= 1
+            while end < len(numbers) and numbers[end] <= centre + reach:
+                end += 1
+            near = numbers[first:end]
         return [result for result in near if matches(result, stated, self._tolerance)]
 
 

@@ -1,13 +1,14 @@
 """The stand-in for a function too large to enumerate: try only the readings that the network finds likely."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nsai.abduction.calls import call
-from nsai.abduction.graph import Graph, graph_of
+from nsai.abduction.graph import Graph, graphs_of
 from nsai.abduction.knowledge import KnowledgeBase, Result, Symbol
 from nsai.abduction.results import matches, plain
 
@@ -27,18 +28,19 @@ class Search:
         self._top_k, self._budget = top_k, budget
         self._symbols = np.fromiter(symbols, dtype=object)
 
-    def graph(self, result: Result | None, log_weights: Tensor) -> Graph:
-        """The consistent readings among those tried, given one example's ``[slots, symbols]`` weights."""
-        places = self._likely_places(log_weights.cpu())
-        indices = np.stack([np.take(*pair) for pair in zip(self._alphabets, places, strict=True)], axis=1)
+    def graphs(self, results: Sequence[Result | None], log_weights: Tensor) -> Iterator[Graph]:
+        """The consistent readings among those tried, given the examples' ``[batch, slots, symbols]`` weights."""
+        return graphs_of(map(self._consistent, results, log_weights.cpu()))
+
+    def _consistent(self, result: Result | None, log_weights: Tensor) -> NDArray[np.int32]:
+        pairs = zip(self._alphabets, self._likely_places(log_weights), strict=True)
+        tried = np.stack([np.take(*pair) for pair in pairs], dtype=np.int32)
         consistent = [
             matches(plain(call(self._knowledge.deduce, reading)), result, self._knowledge.tolerance)
-            for reading in self._symbols[indices].tolist()
+            for reading in self._symbols[tried.T].tolist()
         ]
-        positions = np.zeros(sum(consistent), dtype=object)  # Python integers, which do not overflow
-        for alphabet, place in zip(self._alphabets, places, strict=True):
-            positions = positions * len(alphabet) + place[consistent].astype(object)
-        return graph_of(positions.tolist(), self._alphabets)
+        found = tried.compress(consistent, axis=1)
+        return found[:, np.lexsort(found[::-1])]
 
     def _likely_places(self, log_weights: Tensor) -> np.ndarray:
         """``[slots, readings]``, places in each slot's alphabet. Slots are independent, so the beam is exact."""

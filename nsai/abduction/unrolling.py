@@ -1,7 +1,7 @@
 """Compile a stepwise function by unrolling it over the slots, with equal states merged."""
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -60,7 +60,10 @@ class Unrolling:
         self._emits = bool(self._output.any())
         self._index = ResultIndex(self._output_numbers, knowledge.tolerance)
 
-    def graph(self, result: Result | None) -> Graph:
+    def graphs(self, results: Sequence[Result | None]) -> Iterator[Graph]:
+        return map(self._graph, results)
+
+    def _graph(self, result: Result | None) -> Graph:
         if result is None:
             return Graph(self._edges, self._nodes)
         expected = list(call(self._knowledge.split, result, self._length)) if self._emits else [result]

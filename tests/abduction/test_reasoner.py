@@ -159,7 +159,8 @@ def test_a_sum_of_hundreds_of_digits_is_exact_and_does_not_underflow():
 
 def test_stepwise_cost_is_linear_in_length():
     def edges(digits):
-        return unrolling.Unrolling(Addition(), range(10), [range(10)] * 2 * digits).graph(None).edges.shape[1]
+        [graph] = unrolling.Unrolling(Addition(), range(10), [range(10)] * 2 * digits).graphs([None])
+        return graph.edges.shape[1]
 
     assert edges(200) - edges(100) == 10 * (edges(20) - edges(10))
 
