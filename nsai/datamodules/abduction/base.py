@@ -93,13 +93,13 @@ class AbductionData(Data):
         rehearsal = batch.rehearsal and batch.rehearsal._replace(inputs=self.augmentation(batch.rehearsal.inputs))
         return batch._replace(inputs=self.augmentation(batch.inputs), rehearsal=rehearsal)
 
-    def manifest_rows(self, path: Path) -> Iterator[Row]:
+    def manifest(self, path: Path) -> Manifest:
         features = self.preprocessing.setdefault("features", [])
-        return iter(Manifest(path, self.reasoner, self.table, self.symbol_image, features))
+        return Manifest(path, self.reasoner, self.table, self.symbol_image, features)
 
     def batches_from(self, path: Path) -> Iterator[Batch]:
         pictured = path.is_dir() or is_image(path)
-        rows = self._picture_rows(path) if pictured else self.manifest_rows(path)
+        rows = self._picture_rows(path) if pictured else iter(self.manifest(path))
         while chunk := list(itertools.islice(rows, _PREDICTED_EXAMPLES)):
             batch = examples_of(chunk, self.reasoner.symbols).batch(torch.arange(len(chunk)))
             # A picture of one symbol is classified, with no knowledge about whole examples.

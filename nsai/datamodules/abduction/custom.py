@@ -72,12 +72,8 @@ class AbductionFiles(AbductionData):
         super().__init__(**batching)
         require(image_size > 0, f"image_size must be at least 1, not {image_size}.")
         self.files = {"train": train, "val": val, "test": test}
-        self.val_fraction, self.seed, self.image_size, self.channels = (
-            val_fraction,
-            seed,
-            image_size,
-            channels,
-        )
+        self.val_fraction, self.seed = val_fraction, seed
+        self.image_size, self.channels = image_size, channels
 
     def symbol_image(self, path: Path) -> Tensor:
         return read_image(path, self.image_size, self.channels)
@@ -92,7 +88,8 @@ class AbductionFiles(AbductionData):
         if (path := self.files[split]) is None:
             raise UserError(f"Name the file of examples with --data.{split}.")
         require(Path(path).is_file(), f"{path} does not exist. Name the file of examples with --data.{split}.")
-        return examples_of(self.manifest_rows(Path(path)), self.reasoner.symbols)
+        rows = self.manifest(Path(path)).whole(f"{type(self).__qualname__} {self.image_size} {self.channels}")
+        return examples_of(rows, self.reasoner.symbols)
 
 
 def _hold_out(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from nsai.abduction.knowledge import Result
 from nsai.abduction.results import plain
 from nsai.datamodules.abduction.records import Record, json_records, table_records
 from nsai.datamodules.abduction.rows import Row
+from nsai.datamodules.image_files import listed_file, listed_images
 from nsai.errors import UserError, sentence, suggestion
 from nsai.io.cells import MISSING, Numbers, truth
 from nsai.io.tables import TableFormat
@@ -45,17 +46,37 @@ class Manifest:
         self._features = features
         self._path, self._reasoner, self._form = path, reasoner, form
         self._numbers = Numbers(form.decimal)
-        self._image = functools.lru_cache(_KEPT_IMAGES)(lambda name: read_image(path.parent / name.replace("\\", "/")))
+        self._read_image, folder = read_image, path.parent
+        self._image: Callable[[str], Tensor] = functools.lru_cache(_KEPT_IMAGES)(
+            lambda name: read_image(listed_file(folder, name))
+        )
         self._some_result = functools.cache(reasoner.some_result)
         self._possible = functools.cache(self._is_possible)
         self._label = functools.cache(self._symbol_index)
         self._shape: torch.Size | None = None
 
     def __iter__(self) -> Iterator[Row]:
+        return self._rows(self._records())
+
+    def whole(self, kept_as: str) -> list[Row]:
+        """All rows, with their images decoded together and cached. ``kept_as`` names what ``read_image`` does."""
+        records = list(self._records())
+        lines: dict[str, int] = {}
+        for record in records:
+            for item in record.inputs:
+                if item and isinstance(item, str):
+                    lines.setdefault(item.strip(), record.line)
+        if lines:
+            images = listed_images(self._path, lines, self._read_image, kept_as)
+            self._image = dict(zip(lines, images.unbind(), strict=True)).__getitem__
+        return list(self._rows(records))
+
+    def _records(self) -> Iterator[Record]:
         if self._path.suffix.lower() in {".jsonl", ".ndjson", ".json"}:
-            records = json_records(self._path, self._form.encoding)
-        else:
-            records = table_records(self._path, self._form, self._numbers)
+            return json_records(self._path, self._form.encoding)
+        return table_records(self._path, self._form, self._numbers)
+
+    def _rows(self, records: Iterable[Record]) -> Iterator[Row]:
         count = 0
         for count, record in enumerate(records, start=1):
             try:

@@ -1,25 +1,21 @@
-"""From image files to one tensor."""
+"""Folders of images, with a folder for each class."""
 
 import re
-import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from nsai.datamodules.image_files import decoded
 from nsai.errors import UserError, require, suggestion
 from nsai.fewshot import ImageSet
 from nsai.io.archives import files_under
-from nsai.io.cache import cache_folder, cached
+from nsai.io.cache import cached
 from nsai.io.images import SUFFIXES, is_image
 
 Reader = Callable[[Path | bytes], Tensor]
 
-_MOST_IN_MEMORY = 2**30  # bytes
-_LARGE_FILE = 50_000  # bytes
 _SYSTEM_FOLDERS = (".", "__MACOSX", "@eaDir")
 _SPLIT_NAME = re.compile(r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev)[-_ ]?(set|data|images)?", re.IGNORECASE)
 
@@ -31,25 +27,6 @@ def images_under(folder: Path) -> list[Path]:
         raise UserError(f"{photo} is in a format that nsai cannot read. Convert it to JPEG, or move it away.")
     files = filter(is_image, found)
     return [file for file in files if not any(p.startswith(_SYSTEM_FOLDERS) for p in file.relative_to(folder).parts)]
-
-
-def decoded(sources: Sequence[Path | bytes], read: Reader) -> Tensor:
-    """``[images, channels, height, width]``, uint8. Many images are gathered on disk, not in memory."""
-    first = read(sources[0])
-    shape = (len(sources), *first.shape)
-    if len(sources) * first.nbytes <= _MOST_IN_MEMORY:
-        images = first.new_empty(shape)
-    else:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=cache_folder()) as file:
-            images = torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=shape))
-    images[0] = first
-    # Pillow decodes in parallel, but small files are mostly Python's work, for which threads would only contend.
-    large = isinstance(sources[0], Path) and sources[0].stat().st_size > _LARGE_FILE
-    with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        for place, image in enumerate(threads.map(read, sources[1:]) if large else map(read, sources[1:]), start=1):
-            images[place] = image
-    return images
 
 
 def labelled_files(folder: Path, flag: str) -> dict[Path, str]:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from nsai.datamodules.base import Split
 from nsai.datamodules.fewshot.benchmark import Benchmark
-from nsai.datamodules.fewshot.files import decoded
+from nsai.datamodules.image_files import decoded
 from nsai.errors import UserError, require
 from nsai.fewshot import ImageSet
 from nsai.io.archives import DAMAGE, files_under, members

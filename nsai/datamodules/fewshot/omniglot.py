@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nsai.datamodules.base import Split
 from nsai.datamodules.fewshot.benchmark import Benchmark
-from nsai.datamodules.fewshot.files import decoded
+from nsai.datamodules.image_files import decoded
 from nsai.fewshot import ImageSet
 from nsai.io.archives import DAMAGE, files_under, members
 from nsai.io.cache import cached

@@ -1,5 +1,6 @@
 """What the rule engine's DataModules share: from tables to cases, and batching."""
 
+import functools
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
+from nsai.datamodules.image_files import listed_images
 from nsai.datamodules.rules.features import encode, measure
 from nsai.errors import UserError, require, suggestion
 from nsai.io.images import read_image
@@ -86,7 +88,7 @@ class RuleData(Data):
         binding = binding or self._binding
         return self.remembered(
             (split, binding.base, *binding.perceived),
-            lambda: self._cases_of(self.load(split, binding.base), binding, labelled=True),
+            lambda: self._cases_of(self.load(split, binding.base), binding, split),
         )
 
     def sample(self) -> Cases:
@@ -129,47 +131,47 @@ class RuleData(Data):
         for columns in self.read(
             path, rules, cases_at_once(rules, _EVALUATION_CASES) if explained else _EVALUATION_CASES
         ):
-            yield self._cases_of(columns, self._binding, labelled=False, first=first)
+            yield self._cases_of(columns, self._binding, first=first)
             first += len(columns)
 
     @property
     def _binding(self) -> Binding:
         return self.learners("binding", Binding, "a RuleLearner")
 
-    def _cases_of(self, columns: Columns, binding: Binding, labelled: bool, first: int = 0) -> Cases:
+    def _cases_of(self, columns: Columns, binding: Binding, split: Split | None = None, first: int = 0) -> Cases:
         binding.check(columns.frame.columns, columns.origin)
         binding.refuse_labels(self.network_columns, "The network")
         self._require_network_columns(columns)
         columns.learn_numbers([*binding.input_columns, *self.features])
         observed = binding.observe(columns)
-        labels = binding.labels(columns) if labelled else np.full_like(observed, np.nan)
+        labels = binding.labels(columns) if split else np.full_like(observed, np.nan)
         named = column_key(self.id_column) in columns.frame.columns
         given = columns.text(self.id_column) if named else [""] * len(columns)
         return Cases(
             ids=torch.arange(first, first + len(columns)),
             observed=torch.from_numpy(observed).float().contiguous(),
             labels=torch.from_numpy(labels).float(),
-            inputs=self._inputs(columns) if len(columns) else None,
+            inputs=self._inputs(columns, split) if len(columns) else None,
             names=[name or position for position, name in enumerate(given, start=first + 1)],
             cells={name: columns.text(name) for name in binding.input_columns},
         )
 
-    def _inputs(self, columns: Columns) -> Tensor | list[str] | None:
+    def _inputs(self, columns: Columns, split: Split | None) -> Tensor | list[str] | None:
         if self.features:
             if "encoding" not in self.preprocessing:
                 self.preprocessing["encoding"] = measure(columns, self.features)
             return encode(columns, self.preprocessing["encoding"])
         if self.image:
-            folder, paths = Path(columns.origin).parent, zip(columns.frame.index, columns.text(self.image), strict=True)
-            return torch.stack([self._image(folder, name, f"{columns.origin}, line {line}") for line, name in paths])
+            return self._images(columns, columns.text(self.image), split)
         return columns.text(self.text) if self.text else None
 
-    def _image(self, folder: Path, name: str, place: str) -> Tensor:
-        require(bool(name), f"{place}: the column {self.image!r} is empty.")
-        try:
-            return read_image(folder / name.replace("\\", "/"), self.image_size, self.channels)
-        except UserError as error:
-            raise UserError(f"{place}: {error}") from None
+    def _images(self, columns: Columns, names: list[str], split: Split | None) -> Tensor:
+        lines = dict(zip(names, columns.frame.index, strict=True))
+        require("" not in lines, f"{columns.origin}, line {lines.get('')}: the column {self.image!r} is empty.")
+        read = functools.partial(read_image, size=self.image_size, channels=self.channels)
+        images = listed_images(Path(columns.origin), lines, read, split and f"{split} {read.keywords}")
+        places = {name: place for place, name in enumerate(lines)}
+        return images if len(lines) == len(names) else images[[places[name] for name in names]]
 
     def _require_network_columns(self, columns: Columns) -> None:
         header = columns.frame.columns
