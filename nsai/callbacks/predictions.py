@@ -10,6 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from nsai.callbacks.ranks import in_input_order
 from nsai.io.atomic import replacing
+from nsai.io.garbage import uncollected
 from nsai.io.text import json_line
 
 
@@ -22,12 +23,17 @@ class PredictionWriter(Callback):
 
     def __init__(self, path: Path | None = None) -> None:
         self.path = path
-        self._files = ExitStack()
+        self._files, self._pause = ExitStack(), ExitStack()
         self._output: BinaryIO | None = None
 
     def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
             self._output = self._files.enter_context(replacing(Path(self.path))) if self.path else sys.stdout.buffer
+
+    def on_predict_batch_start(self, *_: Any, **__: Any) -> None:
+        """Garbage is looked for only between batches, when the last one's many records are gone."""
+        self._pause.close()
+        self._pause.enter_context(uncollected())
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Any], *_: Any, **__: Any
@@ -38,7 +44,9 @@ class PredictionWriter(Callback):
             self._output.flush()
 
     def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._pause.close()
         self._files.close()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._pause.close()
         self._files.__exit__(type(exception), exception, exception.__traceback__)

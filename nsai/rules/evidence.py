@@ -7,7 +7,7 @@ rule base, however deep that is and however many proofs share a fact.
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -34,9 +34,41 @@ def cases_at_once(rules: RuleBase, most: int) -> int:
 
 def rounded(values: Tensor) -> list[list[float | None]]:
     """``[batch, n]`` for JSON, with ``None`` for NaN."""
-    array = values.detach().cpu().double().numpy().round(_DIGITS)
-    unknown = np.isnan(array)
-    return (np.where(unknown, None, array) if unknown.any() else array).tolist()  # type: ignore[call-overload]
+    return _listed(_array(values))
+
+
+class _Case(NamedTuple):
+    cells: dict[str, str]
+    confidences: list[Any]  # of each fact, and then its bounds
+    lower: list[Any]
+    upper: list[Any]
+    least: list[Any]  # the bounds on each rule
+    most: list[Any]
+    premises: list[Any]  # the next three are `_Premises.judged`
+    weakest: list[str]
+    blamed: list[int]
+
+
+class _Premises:
+    """Every rule's premises in one row, so that a whole batch is judged at once."""
+
+    def __init__(self, base: RuleBase) -> None:
+        sizes = np.array([len(literals) for literals in base.premises], dtype=np.int64)
+        literals = np.array(list(itertools.chain.from_iterable(base.premises)), dtype=np.int64).reshape(-1, 2)
+        self._facts, self._negated = literals[:, 0], literals[:, 1] == 1
+        self._texts = np.array([text for rule in base.rules for text in rule.premises], dtype=object)
+        self._strengths = np.array([s for rule in base.rules for s in rule.strengths or [1] * len(rule.premises)])
+        self._owners, self.starts = np.arange(len(sizes)).repeat(sizes), sizes.cumsum() - sizes
+
+    def judged(self, confidences: np.ndarray) -> tuple[list[Any], ...]:
+        """For each case: the premises' values, their texts with each rule's weakest first, and how many of those
+        would be to blame if the rule failed."""
+        values = confidences[:, self._facts]
+        values[:, self._negated] = (1 - values[:, self._negated]).round(_DIGITS)
+        costs = np.nan_to_num(self._strengths * (1 - values), nan=-0.5)
+        weakest = self._texts[np.argsort(2 * self._owners - costs, kind="stable")]
+        false, known = (np.add.reduceat(marks, self.starts, axis=1) for marks in (costs > HOLDS, costs >= 0))
+        return _listed(values), weakest.tolist(), np.maximum(false, known > 0).tolist()
 
 
 class Explainer:
@@ -54,7 +86,7 @@ class Explainer:
             _present(name=fact.name, source=source, when=fact.when if source == "when" else None)
             for fact, source in zip(applied.facts, binding.sources, strict=True)
         ]
-        self._rule_heads = [
+        heads = [
             _present(
                 rule=rule.id,
                 name=rule.name,
@@ -64,6 +96,13 @@ class Explainer:
                 hard=rule.hard or None,
             )
             for rule in applied.rules
+        ]
+        self._premises = _Premises(applied)
+        self._rules = [
+            (head, rule.premises, start, start + len(literals), [fact for fact, _ in literals])
+            for head, rule, literals, start in zip(
+                heads, applied.rules, applied.premises, self._premises.starts.tolist(), strict=True
+            )
         ]
         self._shown = [
             (
@@ -85,29 +124,28 @@ class Explainer:
             cells: The text of each of the binding's input columns.
             roots: Fact positions.
         """
-        lower, upper = inference.log_lower.exp(), inference.log_upper.exp()
-        tables = [rounded(values) for values in (inference.confidences, lower, inference.firing[0])]
-        tables += [rounded(values) for values in (upper, inference.firing[1])] if inference.bounded else tables[1:]
-        for row, (confidences, low, least, high, most) in enumerate(zip(*tables, strict=True)):
-            own = {name: column[row] for name, column in cells.items()}
-            yield self._chain(roots, own, confidences, low, high, least, most)
+        confidences, (least, most) = _array(inference.confidences), inference.firing
+        lower, lowest = rounded(inference.log_lower.exp()), rounded(least)
+        upper, highest = (rounded(inference.log_upper.exp()), rounded(most)) if inference.bounded else (lower, lowest)
+        tables = _listed(confidences), lower, upper, lowest, highest, *self._premises.judged(confidences)
+        for row, numbers in enumerate(zip(*tables, strict=True)):
+            yield self._chain(roots, _Case({name: column[row] for name, column in cells.items()}, *numbers))
 
-    def _chain(self, roots: Sequence[int], cells: dict[str, str], *numbers: list[Any]) -> Evidence:
+    def _chain(self, roots: Sequence[int], case: _Case) -> Evidence:
         """Cases that agree on all that an entry shows share it, which in a table of yes and no is most of them."""
-        confidences, lower, upper, least, most = numbers
+        cells, confidences, lower, upper, least, most, *_ = case
         evidence: Evidence = {}
         pending, listed = list(roots), set(roots)
         for fact in pending:  # grows as it goes
             of_facts, of_rules, of_cells, known = self._shown[fact]
             shown = of_facts(confidences), lower[fact], of_rules(least), of_rules(most), of_cells(cells)
             if (found := known.get(shown)) is None:
-                found = self._entry(fact, cells, *numbers)
+                found = self._entry(fact, case)
                 if len(known) < _KEPT_ENTRIES:
                     known[shown] = found
             entry, premises = found
             if lower[fact] != upper[fact]:
-                empty = self._empty_cells(fact, cells, *numbers[1:])
-                entry = entry | {"between": [lower[fact], upper[fact]], "empty_cells": empty}
+                entry = entry | {"between": [lower[fact], upper[fact]], "empty_cells": self._empty_cells(fact, case)}
             evidence[self._ids[fact]] = entry
             for premise in premises:
                 if premise not in listed:
@@ -115,37 +153,31 @@ class Explainer:
                     pending.append(premise)
         return evidence
 
-    def _entry(self, fact: int, cells: dict[str, str], *numbers: list[Any]) -> _Entry:
-        confidences, lower, _, least, most = numbers
-        base, rules = self._base, []
+    def _entry(self, fact: int, case: _Case) -> _Entry:
+        cells, confidences, lower, _, least, most, values, weakest, blamed = case
         entry = {"confidence": confidences[fact], **self._fact_heads[fact]}
+        named: list[int] = []
         if fact in self._binding.cells:
             entry["cells"] = {name: cells[name] for name in self._binding.cells[fact]}
-        elif fact in base.supports:
+        elif fact in self._base.supports:
             holds = lower[fact] >= HOLDS
-            rules = [rule for rule in base.supports[fact] if not holds or most[rule] >= _FIRED]
-            entry["rules"] = [self._rule_entry(rule, least[rule], most[rule], holds, confidences) for rule in rules]
-        return entry, [premise for rule in rules for premise, _ in base.premises[rule]]
+            rules = entry["rules"] = []
+            for number in self._base.supports[fact]:
+                if holds and most[number] < _FIRED:
+                    continue
+                head, texts, start, end, facts = self._rules[number]
+                rule = head.copy()
+                rule["value"] = least[number] if least[number] == most[number] else None
+                rule["premises"] = dict(zip(texts, values[start:end]))  # noqa: B905 - `strict` doubles its cost
+                if not holds and most[number] < HOLDS * head["weight"]:
+                    rule["stopped_by"] = weakest[start : start + blamed[number]]
+                rules.append(rule)
+                named += facts
+        return entry, named
 
-    def _rule_entry(
-        self, number: int, least: float, most: float, holds: bool, confidences: list[Any]
-    ) -> dict[str, Any]:
-        head, texts, literals = self._rule_heads[number], self._base.rules[number].premises, self._base.premises[number]
-        premises = {
-            text: round(1 - p, _DIGITS) if (p := confidences[fact]) is not None and negated else p
-            for text, (fact, negated) in zip(texts, literals, strict=True)
-        }
-        entry = {**head, "value": least if least == most else None, "premises": premises}
-        if not holds and most < HOLDS * head["weight"]:
-            pairs = zip(texts, head.get("strengths") or itertools.repeat(1), strict=False)
-            costs = {text: strength * (1 - p) for text, strength in pairs if (p := premises[text]) is not None}
-            worst = sorted(costs, key=costs.__getitem__, reverse=True)
-            entry["stopped_by"] = [text for text in worst if costs[text] > HOLDS] or worst[:1]
-        return entry
-
-    def _empty_cells(self, fact: int, cells: dict[str, str], *bounds: list[Any]) -> list[str]:
+    def _empty_cells(self, fact: int, case: _Case) -> list[str]:
         """The columns at the end of every path along which the bounds differ."""
-        lower, upper, least, most = bounds
+        cells, _, lower, upper, least, most, *_ = case
         pending, seen = [fact], {fact}
         for current in pending:
             open_rules = (rule for rule in self._base.supports.get(current, ()) if least[rule] != most[rule])
@@ -154,6 +186,15 @@ class Explainer:
             seen |= unsure
         names = (name for current in pending for name in self._binding.cells.get(current, ()))
         return [name for name in dict.fromkeys(names) if cells[name].casefold() in MISSING]
+
+
+def _array(values: Tensor) -> np.ndarray:
+    return values.detach().cpu().double().numpy().round(_DIGITS)
+
+
+def _listed(array: np.ndarray) -> list[Any]:
+    unknown = np.isnan(array)
+    return (np.where(unknown, None, array) if unknown.any() else array).tolist()  # type: ignore[call-overload]
 
 
 def _picking(keys: Sequence[Any]) -> Callable[[Any], Any]:
