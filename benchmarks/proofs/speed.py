@@ -40,6 +40,7 @@ def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, bf16: 
     prover = Prover.load_from_checkpoint(checkpoint, DEVICE)
     if together == 1:
         prover.entailer.writer.decode = generate
+        prover.entailer.writer.model.get_decoder().set_attn_implementation("eager")  # its fastest, a token at a time
         prover.search = dataclasses.replace(prover.search, exhaustive=True)
     batches = [problems[start : start + together] for start in range(0, len(problems), together)]
     with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):

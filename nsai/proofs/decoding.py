@@ -11,6 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from nsai.proofs.beams import BeamDecoder
+
+_ROWS_IN_CACHE = 8
+
 
 class _Beam(NamedTuple):
     prompt: int
@@ -27,15 +31,16 @@ def beam_search(
     An answer that ends takes one of its prompt's beams with it.
     """
     mask, end = inputs["attention_mask"], model.config.eos_token_id
-    encoded = model.get_encoder()(**inputs).last_hidden_state
-    cache: Any = None
+    decoder = BeamDecoder(model, inputs, beams, longest)
     ended: list[list[_Beam]] = [[] for _ in mask]
     live = [_Beam(prompt, [], 0.0, prompt) for prompt in range(len(mask))]
     while live:
-        last = mask.new_tensor([beam.tokens[-1:] or [model.config.decoder_start_token_id] for beam in live])
-        # By position, since the cache's name differs among the versions of transformers.
-        logits, cache, *_ = model(None, mask, last, None, (encoded,), cache, use_cache=True).to_tuple()
-        log_ps, tokens = (part.tolist() for part in logits[:, 0].float().log_softmax(dim=1).topk(beams))
+        last = mask.new_tensor(
+            [beam.tokens[-1] if beam.tokens else model.config.decoder_start_token_id for beam in live]
+        )
+        logits = decoder.logits(last, mask.new_tensor([beam.parent for beam in live]), [beam.prompt for beam in live])
+        likeliest = (rows.float().log_softmax(dim=1).topk(beams) for rows in logits.split(_ROWS_IN_CACHE))
+        log_ps, tokens = (torch.cat(parts).tolist() for parts in zip(*likeliest, strict=True))
         grown = (
             _Beam(beam.prompt, [*beam.tokens, token], beam.log_p + log_p, row)
             for row, beam in enumerate(live)
@@ -45,12 +50,6 @@ def beam_search(
         for prompt, own in itertools.groupby(grown, lambda beam: beam.prompt):
             for beam in sorted(own, key=lambda beam: -beam.log_p)[: beams - len(ended[prompt])]:
                 (ended[prompt] if beam.tokens[-1] == end or len(beam.tokens) == longest else kept).append(beam)
-        parents = torch.tensor([beam.parent for beam in kept]).to(mask)
-        cache.self_attention_cache.reorder_cache(parents)
-        if [beam.prompt for beam in kept] != [beam.prompt for beam in live]:
-            cache.cross_attention_cache.reorder_cache(parents)
-            # With its keys and values cached, the encoder's output is no longer read.
-            encoded, mask = encoded[:1].expand(len(kept), -1, -1), mask[parents]
         live = kept
     answers = [[(beam.tokens, math.exp(beam.log_p / len(beam.tokens))) for beam in own] for own in ended]
     return [sorted(own, key=lambda answer: -answer[1]) for own in answers]

@@ -52,8 +52,12 @@ class Writer(PretrainedText):
         self.auto_options = {"dropout_rate": dropout}
 
     def _adopt(self, model: Any) -> None:
+        kind = model.config.model_type
+        require(kind == "t5", f"{self.name} is of the kind {kind}. The Entailer needs a T5 or flan-T5 model.")
         super()._adopt(model)
-        model.get_decoder().set_attn_implementation("eager")  # for one token at a time, the fused kernel is slower
+        for part in list(model.modules()):
+            if type(getattr(part, "act", None)).__name__ == "NewGELUActivation":
+                part.act = nn.GELU("tanh")  # the same function, in one pass for eight
         model.register_load_state_dict_pre_hook(_untie_where_saved_apart)
 
     def loss(self, prompts: Sequence[Prompt], answers: Sequence[Prompt]) -> Tensor:

@@ -1,3 +1,4 @@
+import gc
 import json
 from pathlib import Path
 
@@ -54,6 +55,7 @@ def test_a_failed_prediction_keeps_the_earlier_output(nsai, project, trained):
     assert "gone.png" in error
     assert Path("out.jsonl").read_text() == earlier
     assert not list(Path().glob(".*partial"))
+    assert gc.isenabled()
 
 
 @pytest.mark.usefixtures("real_data")

@@ -1,9 +1,16 @@
 import dataclasses
+import shutil
 from random import Random
 
 import pytest
 import torch
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import (
+    AutoModelForSeq2SeqLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    MT5Config,
+    MT5ForConditionalGeneration,
+)
 
 from nsai.errors import UserError
 from nsai.networks import PairScorer
@@ -101,6 +108,35 @@ def test_one_beam_gives_what_generate_gives(real_data):
     ]
     assert [answer for [(answer, _)] in beam_search(writer.model, inputs, 1, 12)] == expected
     assert len(set(map(len, expected))) > 1
+
+
+def test_every_beam_has_the_probability_that_the_whole_model_gives_it(real_data):
+    """The prompts fill several of the encoder's passes, and their beams end at different steps."""
+    writer = Writer("google/flan-t5-small", 0)
+    questions = ["Is ice cold?", "Translate to German: The house is red.", "Name the planets.", "Is fire wet?"]
+    sources = writer.token_ids([("Think. " * 25 * n + question,) for n, question in enumerate(questions * 2)])
+    with torch.no_grad():
+        found = beam_search(writer.model, writer.inputs(sources), 3, 10)
+        for source, answers in zip(sources, found, strict=True):
+            assert len({tuple(tokens) for tokens, _ in answers}) == 3
+            for tokens, p in answers:
+                loss = writer.model(torch.tensor([source]), labels=torch.tensor([tokens])).loss
+                assert p == pytest.approx((-loss).exp().item(), rel=1e-3)
+    assert len({max(len(tokens) for tokens, _ in answers) for answers in found}) > 1
+
+
+def test_flan_t5_computes_what_it_does_as_published(real_data):
+    name, ids = "google/flan-t5-small", torch.tensor([[37, 1997, 19, 3, 9, 2213, 1]])
+    published = AutoModelForSeq2SeqLM.from_pretrained(name)
+    torch.testing.assert_close(*(m(ids, labels=ids).loss for m in (Writer(name, 0).loaded(), published)))
+
+
+def test_another_kind_of_model_is_refused_as_a_writer(tiny):
+    shutil.copytree(tiny / "t5", "other")
+    config = MT5Config(vocab_size=200, d_model=8, d_kv=4, d_ff=8, num_layers=1, num_heads=2)
+    MT5ForConditionalGeneration(config).save_pretrained("other")
+    with pytest.raises(UserError, match="of the kind mt5"):
+        Writer("other", 0).loaded()
 
 
 def test_what_the_text_entailer_writes_is_checked(tiny):
