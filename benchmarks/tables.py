@@ -151,10 +151,11 @@ def proofs_accuracy() -> Rows:
 
 
 def abduction_training_speed() -> Rows:
-    yield "time to", "nsai", "nsai with AdamW", "ABLkit, search", "ABLkit, `GroundKB`"
+    yield "time to", "nsai", "nsai with AdamW", "nsai with every label", "ABLkit, search", "ABLkit, `GroundKB`"
     for race in races("abduction_speed", "percent"):
         name = race.name.removeprefix("seconds_to_").replace("_percent_", "% ").replace("_", " ")
-        yield name, *(beside(race, who) for who in ("nsai", "nsai_adamw", "ablkit_search", "ablkit_ground"))
+        contenders = "nsai", "nsai_adamw", "nsai_true_labels", "ablkit_search", "ablkit_ground"
+        yield name, *(beside(race, who) for who in contenders)
 
 
 def abduction_reasoning_speed() -> Rows:

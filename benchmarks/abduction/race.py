@@ -1,5 +1,6 @@
 """The time that nsai and ABLkit take to reach an accuracy with the same network, compiling the knowledge included."""
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -65,7 +66,9 @@ def until_reached(train: Callable[[], object]) -> float:
     return math.inf
 
 
-def run_nsai(course: Course, seed: int, batch_size: int, steps: int, **settings: float) -> float:
+def run_nsai(course: Course, seed: int, batch_size: int, steps: int, told: bool = False, **settings: float) -> float:
+    """If ``told``, every symbol has its true label and nothing is abduced, which is the floor of the race."""
+
     class Watch(Callback):
         def on_train_batch_end(self, trainer, model, outputs, batch, index):
             stopwatch.advance(len(batch.ids), read)
@@ -74,13 +77,13 @@ def run_nsai(course: Course, seed: int, batch_size: int, steps: int, **settings:
         with evaluating(network):
             return network(model.reader.standardize(images)).argmax(-1)
 
+    train = dataclasses.replace(course.train, labels=course.train.truth) if told else course.train
+    teacher = Teacher(mode="none") if told else Teacher(annealing=0)
     network, stopwatch = course.network(seed), Stopwatch(course)
-    model = AbductiveLearner(
-        course.knowledge, network, Teacher(annealing=0), warmup=0.02, label_smoothing=0.1, **settings
-    )
+    model = AbductiveLearner(course.knowledge, network, teacher, warmup=0.02, label_smoothing=0.1, **settings)
     extras = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
     trainer = Trainer(accelerator="cpu", max_steps=steps, limit_val_batches=0, callbacks=[Watch()], **extras)
-    data = AbductionTensors(course.train, val=course.train, batch_size=batch_size)
+    data = AbductionTensors(train, val=train, batch_size=batch_size, rehearsal=0)
     return until_reached(lambda: trainer.fit(model, datamodule=data))
 
 

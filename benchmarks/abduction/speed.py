@@ -33,8 +33,10 @@ def sums():
     data, digits = MnistAddition(), list(range(10))
     course = Course(DigitSum(), LeNet, data.examples("train"), data.examples("test"), 0.97, check_every=1500)
     theirs = partial(run_peer, course, learner=peer.sum_learner, loops=2, segments=100)
+    ours = partial(run_nsai, course, batch_size=128, steps=130, muon_lr=0.09)
     contenders = {
-        "nsai": partial(run_nsai, course, batch_size=128, steps=130, muon_lr=0.09),
+        "nsai": ours,
+        "nsai_true_labels": partial(ours, told=True),
         "nsai_adamw": partial(run_nsai, course, batch_size=64, steps=700, lr=6e-3),
         "ablkit_search": partial(theirs, knowledge=lambda: peer.Sum(digits)),
         "ablkit_ground": partial(theirs, knowledge=lambda: peer.GroundSum(digits, [2])),
@@ -46,8 +48,10 @@ def formulas():
     data, symbols = HWF(), list(peer.ARITHMETIC.symbols)
     course = Course(peer.ARITHMETIC, ConvNet, data.examples("train"), data.examples("test"), 0.98, check_every=950)
     theirs = partial(run_peer, course, learner=peer.formula_learner, loops=3, segments=10)
+    ours = partial(run_nsai, course, batch_size=32, steps=260, muon_lr=0.04)
     contenders = {
-        "nsai": partial(run_nsai, course, batch_size=32, steps=260, muon_lr=0.04),
+        "nsai": ours,
+        "nsai_true_labels": partial(ours, told=True),
         "ablkit_search": partial(theirs, knowledge=lambda: peer.Formula(symbols)),
         "ablkit_ground": partial(theirs, knowledge=lambda: peer.GroundFormula(symbols, [1, 3, 5, 7])),
     }
