@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
+from lightning.pytorch.plugins import Precision
+from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import Metric
@@ -118,9 +120,16 @@ class Learner(LightningModule):
         return self.adamw([{"params": trained}])
 
     def adamw(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        # Lightning refuses to clip the gradients of a fused optimiser under mixed precision.
-        fused = not self.trainer.gradient_clip_val
+        # In float16, a fused optimiser's gradients are still scaled when they would be clipped.
+        fused = not (self.trainer.gradient_clip_val and self.trainer.scaler)
         return torch.optim.AdamW(groups, self.lr, weight_decay=self.weight_decay, fused=fused)
+
+    def configure_gradient_clipping(
+        self, optimizer: torch.optim.Optimizer, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
+    ) -> None:
+        """Lightning would refuse a fused optimiser in bfloat16 too, where nothing is scaled."""
+        kind = gradient_clip_algorithm or GradClipAlgorithmType.NORM
+        Precision.clip_gradients(self.trainer.precision_plugin, optimizer, gradient_clip_val or 0, kind)
 
     def on_train_start(self) -> None:
         """After a resume, the settings win over the rates that the checkpoint restored."""

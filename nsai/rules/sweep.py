@@ -39,6 +39,8 @@ class Sweep:
 
     def __call__(self, inputs: Tensor, log_weights: Tensor, strengths: Tensor) -> Tensor:
         """The ``[batch, facts]`` log-confidences, from inputs of that shape."""
+        if torch.compiler.is_compiling():  # it cannot trace the closures that the gates keep for their slopes
+            return torch.compiler.disable(self.__call__)(inputs, log_weights, strengths)
         self._recording = torch.is_grad_enabled() and (inputs.requires_grad or log_weights.requires_grad)
         if self._recording:
             return _Differentiable.apply(inputs, log_weights, strengths, self)  # type: ignore[no-untyped-call]

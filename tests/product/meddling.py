@@ -48,6 +48,16 @@ class Outputs(Callback):
         self.seen["predict_step"] = model, outputs
 
 
+class GradientNorms(Callback):
+    """Holds the norm of the gradients that each step was taken with."""
+
+    seen = []
+
+    def on_train_batch_end(self, trainer, model, *_):
+        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        self.seen.append(float(torch.nn.utils.get_total_norm(gradients)))
+
+
 class _Fatal:
     def __reduce__(self):
         os.kill(os.getpid(), signal.SIGKILL)

@@ -39,6 +39,13 @@ def test_a_users_callback_joins_the_shipped_ones_and_gets_typed_outputs(nsai, pr
         assert required <= outputs.keys() <= allowed
 
 
+def test_gradients_are_clipped_in_bfloat16(nsai, project):
+    shutil.copy(Path(__file__).with_name("meddling.py"), "my_module.py")
+    flags = "--trainer.precision=bf16-mixed", "--trainer.gradient_clip_val=0.001", "--trainer.max_steps=2"
+    nsai(*project.fit("--trainer.callbacks+=my_module.GradientNorms", *flags))
+    assert 0 < max(sys.modules["my_module"].GradientNorms.seen) < 0.00101
+
+
 def test_lightnings_own_callbacks_work_and_the_checkpoint_still_opens(nsai, project):
     added = "ModelCheckpoint", "LearningRateMonitor", "EarlyStopping"
     monitor = {"proofs": "val/overall_all_correct"}.get(project.method, "val/accuracy")

@@ -252,3 +252,12 @@ def test_a_stratum_in_parts_gives_the_same_values_and_gradients(monkeypatch):
         found.append((len(engine._circuits[values.device].layers), confidences, values.grad))
     assert found[0][0] < found[1][0]
     torch.testing.assert_close(found[0][1:], found[1][1:])
+
+
+def test_the_engine_can_be_part_of_a_compiled_model():
+    engine = RuleEngine(rule_base((["a", "not b"], "c"), (["b"], "c")))
+    inputs = torch.tensor([[0.5, 0.25, 0.0]], requires_grad=True)
+    found = torch.compile(lambda values: engine(values).confidences[0, 2], backend="aot_eager")(inputs)
+    found.backward()
+    assert found.item() == pytest.approx(1 - (1 - 0.5 * 0.75) * 0.75)
+    assert inputs.grad[0, :2].tolist() == pytest.approx([0.75**2, 1 - 2 * 0.5 * 0.75])
