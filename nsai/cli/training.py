@@ -177,8 +177,8 @@ def _check_trainer(given: Any) -> None:
     for name in ("accumulate_grad_batches", "check_val_every_n_epoch"):
         require(given[name] is None or given[name] > 0, f"--trainer.{name} must be at least 1, not {given[name]}.")
     require(
-        given.precision not in {"16-true", "bf16-true"},
-        f"nsai keeps weights in float32, so --trainer.precision cannot be {given.precision}. Use bf16-mixed.",
+        str(given.precision) not in {"16-true", "bf16-true", "64", "64-true"},
+        f"nsai keeps weights in float32, so --trainer.precision cannot be {given.precision}. Use bf16-mixed or 32.",
     )
 
 

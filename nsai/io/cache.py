@@ -1,15 +1,17 @@
 """Where nsai keeps what it can make again."""
 
 import contextlib
+import functools
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar, cast
 
 import pooch
 from filelock import FileLock
 
+from nsai.errors import UNREADABLE, UserError
 from nsai.io.atomic import replacing
 
 T = TypeVar("T")
@@ -19,10 +21,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("NSAI_CACHE") or pooch.os_cache("nsai")).expanduser()
 
 
-def one_at_a_time(folder: Path) -> FileLock:
-    """While one process fills the folder, other ranks and runs wait for it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder / ".lock")
+@contextlib.contextmanager
+def one_at_a_time(folder: Path) -> Iterator[None]:
+    """While one process fills a folder of the cache, other ranks and runs wait for it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder / ".lock").acquire()
+    except OSError as error:
+        raise UserError(
+            f"The cache {cache_folder()} cannot be written: {error.strerror}. Set NSAI_CACHE to a folder that can."
+        ) from None
+    with held:
+        yield
 
 
 def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: str = "") -> T:
@@ -39,15 +49,19 @@ def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: s
     stamp = hashlib.sha256(version.encode())
     for source in sources:
         status = source.stat()
-        stamp.update(repr((str(source.absolute()), status.st_size, status.st_mtime_ns)).encode())
+        # A file that was moved or copied here can keep its size and mtime.
+        identity = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        stamp.update(repr((str(source.absolute()), identity)).encode())
     folder = cache_folder() / "tensors" / hashlib.sha256(ascii(name).encode()).hexdigest()[:20]
     path = folder / f"{stamp.hexdigest()[:20]}.pt"
+    load = functools.partial(torch.load, path, weights_only=True, mmap=True)
     with one_at_a_time(folder):
-        if not path.exists():
-            value = make()
-            for stale in folder.glob("*.pt*"):
-                with contextlib.suppress(PermissionError):  # on Windows, while another run has it open
-                    stale.unlink()
-            with replacing(path) as file:
-                torch.save(value, file)
-        return cast(T, torch.load(path, weights_only=True, mmap=True))
+        with contextlib.suppress(*UNREADABLE):  # missing or damaged
+            return cast(T, load())
+        value = make()
+        for stale in folder.glob("*.pt*"):
+            with contextlib.suppress(PermissionError):  # on Windows, while another run has it open
+                stale.unlink()
+        with replacing(path) as file:
+            torch.save(value, file)
+        return cast(T, load())

@@ -1,13 +1,12 @@
 """Checkpoint files: written whole or not at all, and opened without running anything that they name."""
 
-import pickle
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import torch
 
-from nsai.errors import UserError, require
+from nsai.errors import UNREADABLE, UserError, require
 from nsai.io.atomic import replacing
 
 FORMAT = 1
@@ -31,7 +30,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
             checkpoint = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True, mmap=True)
     except FileNotFoundError:
         raise UserError(f"The checkpoint {path} does not exist.") from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+    except UNREADABLE:
         raise UserError(
             f"{path} is not a checkpoint, is damaged, or holds more than tensors and plain values."
         ) from None

@@ -71,7 +71,8 @@ class RuleEngine(Indices):
         if not sweep.converged and not self._warned:
             self._warned = True
             log.warning(
-                "A cycle of rules had not settled after max_steps, so its confidences may be too low. Raise max_steps."
+                "A cycle of rules had not settled, so its confidences may be too low. "
+                "Raise --model.semantics.max_steps (for `rules run`, --max_steps)."
             )
         return Inference(found, list(sweep.fired.values()), self.firing_order, bounded, sweep.converged)
 

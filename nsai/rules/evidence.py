@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from nsai.io.cells import MISSING
 from nsai.rules.binding import Binding
-from nsai.rules.inference import Inference
+from nsai.rules.inference import Inference, within
 from nsai.rules.rulebase import RuleBase
 
 Evidence = dict[str, dict[str, Any]]
@@ -57,18 +58,24 @@ class _Premises:
         literals = np.array(list(itertools.chain.from_iterable(base.premises)), dtype=np.int64).reshape(-1, 2)
         self._facts, self._negated = literals[:, 0], literals[:, 1] == 1
         self._texts = np.array([text for rule in base.rules for text in rule.premises], dtype=object)
-        self._strengths = np.array([s for rule in base.rules for s in rule.strengths or [1] * len(rule.premises)])
+        self.strengths = np.array([s for rule in base.rules for s in rule.strengths or [1] * len(rule.premises)])
         self._owners, self.starts = np.arange(len(sizes)).repeat(sizes), sizes.cumsum() - sizes
 
-    def judged(self, confidences: np.ndarray) -> tuple[list[Any], ...]:
-        """For each case: the premises' values, their texts with each rule's weakest first, and how many of those
-        would be to blame if the rule failed."""
-        values = confidences[:, self._facts]
-        values[:, self._negated] = (1 - values[:, self._negated]).round(_DIGITS)
-        costs = np.nan_to_num(self._strengths * (1 - values), nan=-0.5)
+    def judged(self, lower: np.ndarray, upper: np.ndarray) -> tuple[list[Any], ...]:
+        """From the facts' bounds, for each case: the premises' values, their texts with each rule's weakest first,
+        and how many of those would be to blame if the rule failed. An unknown one is judged at its best."""
+        values = best = self._literals(upper, lower)
+        if lower is not upper:
+            values = within(torch.from_numpy(self._literals(lower, upper)), torch.from_numpy(best)).numpy()
+        costs = self.strengths * (1 - best)
         weakest = self._texts[np.argsort(2 * self._owners - costs, kind="stable")]
-        false, known = (np.add.reduceat(marks, self.starts, axis=1) for marks in (costs > HOLDS, costs >= 0))
-        return _listed(values), weakest.tolist(), np.maximum(false, known > 0).tolist()
+        false, flawed = (np.add.reduceat(marks, self.starts, axis=1) for marks in (costs > HOLDS, costs > 0))
+        return _listed(values), weakest.tolist(), np.maximum(false, flawed > 0).tolist()
+
+    def _literals(self, plain: np.ndarray, to_negate: np.ndarray) -> np.ndarray:
+        values = plain[:, self._facts]
+        values[:, self._negated] = (1 - to_negate[:, self._facts[self._negated]]).round(_DIGITS)
+        return values
 
 
 class Explainer:
@@ -104,6 +111,10 @@ class Explainer:
                 heads, applied.rules, applied.premises, self._premises.starts.tolist(), strict=True
             )
         ]
+        self._counted = [
+            list(itertools.compress(facts, self._premises.strengths[start:end]))
+            for *_, start, end, facts in self._rules
+        ]
         self._shown = [
             (
                 _picking([fact, *applied.needs(fact)]),
@@ -124,10 +135,11 @@ class Explainer:
             cells: The text of each of the binding's input columns.
             roots: Fact positions.
         """
-        confidences, (least, most) = _array(inference.confidences), inference.firing
-        lower, lowest = rounded(inference.log_lower.exp()), rounded(least)
-        upper, highest = (rounded(inference.log_upper.exp()), rounded(most)) if inference.bounded else (lower, lowest)
-        tables = _listed(confidences), lower, upper, lowest, highest, *self._premises.judged(confidences)
+        floor, (least, most) = _array(inference.log_lower.exp()), inference.firing
+        ceiling = _array(inference.log_upper.exp()) if inference.bounded else floor
+        lower, lowest = _listed(floor), rounded(least)
+        upper, highest = (_listed(ceiling), rounded(most)) if inference.bounded else (lower, lowest)
+        tables = rounded(inference.confidences), lower, upper, lowest, highest, *self._premises.judged(floor, ceiling)
         for row, numbers in enumerate(zip(*tables, strict=True)):
             yield self._chain(roots, _Case({name: column[row] for name, column in cells.items()}, *numbers))
 
@@ -138,7 +150,8 @@ class Explainer:
         pending, listed = list(roots), set(roots)
         for fact in pending:  # grows as it goes
             of_facts, of_rules, of_cells, known = self._shown[fact]
-            shown = of_facts(confidences), lower[fact], of_rules(least), of_rules(most), of_cells(cells)
+            from_above = upper is lower or (of_facts(upper), of_rules(most))
+            shown = confidences[fact], of_facts(lower), of_rules(least), of_cells(cells), from_above
             if (found := known.get(shown)) is None:
                 found = self._entry(fact, case)
                 if len(known) < _KEPT_ENTRIES:
@@ -169,7 +182,7 @@ class Explainer:
                 rule = head.copy()
                 rule["value"] = least[number] if least[number] == most[number] else None
                 rule["premises"] = dict(zip(texts, values[start:end]))  # noqa: B905 - `strict` doubles its cost
-                if not holds and most[number] < HOLDS * head["weight"]:
+                if not holds and most[number] < HOLDS * head["weight"] and blamed[number]:
                     rule["stopped_by"] = weakest[start : start + blamed[number]]
                 rules.append(rule)
                 named += facts
@@ -181,7 +194,7 @@ class Explainer:
         pending, seen = [fact], {fact}
         for current in pending:
             open_rules = (rule for rule in self._base.supports.get(current, ()) if least[rule] != most[rule])
-            unsure = {p for rule in open_rules for p, _ in self._base.premises[rule] if lower[p] != upper[p]} - seen
+            unsure = {p for rule in open_rules for p in self._counted[rule] if lower[p] != upper[p]} - seen
             pending += sorted(unsure)
             seen |= unsure
         names = (name for current in pending for name in self._binding.cells.get(current, ()))

@@ -27,9 +27,7 @@ class Inference:
         One that holds in any case (0.5 or more) has its lower bound.
         """
         lower = self.log_lower.exp()
-        if not self.bounded:
-            return lower
-        return lower.masked_fill((self.log_upper.exp() - lower > 1e-6) & (lower < 0.5), torch.nan)
+        return within(lower, self.log_upper.exp()) if self.bounded else lower
 
     @functools.cached_property
     def firing(self) -> tuple[Tensor, Tensor]:
@@ -40,6 +38,11 @@ class Inference:
     def _bounds(self, values: Tensor) -> tuple[Tensor, Tensor]:
         lower, upper = values.tensor_split(2) if self.bounded else [values] * 2
         return lower, upper
+
+
+def within(lower: Tensor, upper: Tensor) -> Tensor:
+    """The one number that is reported for a pair of bounds."""
+    return lower.masked_fill((upper - lower > 1e-6) & (lower < 0.5), torch.nan)
 
 
 def swap_bounds(table: Tensor) -> Tensor:

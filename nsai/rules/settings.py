@@ -13,7 +13,7 @@ class Semantics:
     Args:
         kind: ``product`` has a product for AND and a noisy-OR, and ``minmax`` has min and max. ``sigmoid`` is
             the source article's update as it stands, which is not logic: it lets even observed facts decay.
-        max_steps: The most iterations of a cycle; by default 100 more than its facts. For ``sigmoid``, the
+        max_steps: The most iterations of a cycle; by default 1,000 more than its facts. For ``sigmoid``, the
             number of updates; by default 5.
         threshold: For ``sigmoid``, the level at which a premise counts for nothing either way.
         alpha: For ``sigmoid``, the steepness of the match.

@@ -13,7 +13,7 @@ from nsai.rules.circuit import Circuit, Layer
 from nsai.rules.gates import Gate, Pullback, Sheet
 
 _SETTLED = 1e-6
-_SPARE_STEPS = 100
+_SPARE_STEPS = 1000
 
 
 class Sweep:
@@ -128,6 +128,7 @@ class _Differentiable(torch.autograd.Function):
         return sweep.forward(inputs, log_weights, strengths)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # `once_differentiable` would let a Hessian come out as zeros
+            raise RuntimeError("The rule engine has no second derivatives, so it cannot run with create_graph=True.")
         return *context.sweep.backward(gradient, context.needs_input_grad), None

@@ -144,6 +144,7 @@ def test_edited_knowledge_takes_effect_at_once(nsai, project, trained):
         (["fit", *QUICK, "--model.separate_slots=[3]"], "between 1 and 2"),
         (["fit", *QUICK, "--trainer.val_check_interval=100"], "val_check_interval"),
         (["fit", *QUICK, "--trainer.precision=bf16-true"], "Use bf16-mixed"),
+        (["fit", *QUICK, "--trainer.precision=64"], "cannot be 64"),
         (["fit", *QUICK, "--trainer.accumulate_grad_batches=0"], "at least 1"),
         (["fit", *QUICK, "--trainer.max_epochs=0"], "Nothing was trained"),
         (["fit", *QUICK, "--trainer.accelerator=tpu"], "trainer: "),

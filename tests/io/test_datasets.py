@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import http.server
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -80,6 +81,32 @@ def test_a_cached_value_lasts_until_its_source_changes(monkeypatch):
     source.write_text("three")
     assert cached("x", [source], source.read_text) == "three"
     assert len(list(Path("cache").rglob("*.pt"))) == 1
+
+
+def test_files_of_one_size_and_age_that_swap_names_are_noticed():
+    first, second = Path("first"), Path("second")
+    for path, text in [(first, "one"), (second, "two")]:
+        path.write_text(text)
+        os.utime(path, (0, 0))
+    assert cached("x", [first], first.read_text) == "one"
+    second.replace(first)
+    assert cached("x", [first], first.read_text) == "two"
+
+
+@pytest.mark.parametrize("kept", [0, 10, -30])
+def test_a_damaged_cache_is_made_again(monkeypatch, kept):
+    monkeypatch.setenv("NSAI_CACHE", "cache")
+    cached("x", [], lambda: "first")
+    [file] = Path("cache").rglob("*.pt")
+    file.write_bytes(file.read_bytes()[:kept])
+    assert cached("x", [], lambda: "again") == cached("x", [], lambda: "not asked") == "again"
+
+
+def test_a_cache_that_cannot_be_written_names_its_variable(monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("NSAI_CACHE", "file")
+    with pytest.raises(UserError, match=r"The cache file cannot be written: .* Set NSAI_CACHE"):
+        cached("x", [], str)
 
 
 def test_of_several_at_once_one_downloads_and_one_fills_the_cache(server):

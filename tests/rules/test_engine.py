@@ -213,6 +213,13 @@ def test_a_cycle_does_not_inflate_and_a_cut_off_one_is_reported(caplog):
     assert "max_steps" in caplog.text
 
 
+def test_a_second_derivative_is_refused():
+    base = rule_base((["x", "y"], "a"))
+    engine = RuleEngine(base)
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        torch.autograd.functional.hessian(lambda x: engine(x).log_lower.sum(), inputs_for(base, [{"x": 0.5, "y": 0.5}]))
+
+
 def test_an_observed_fact_stays_as_observed():
     base = load_rules(
         {"facts": ["a", {"id": "b", "source": "column"}], "rules": [{"id": "r", "premises": ["a"], "conclusion": "b"}]}

@@ -40,6 +40,28 @@ def test_facts_and_their_evidence(run):
     assert (moot["facts"]["fever"], moot["facts"]["flu"], moot["facts"]["fine"]) == (None, 0, 1)
 
 
+def test_an_unknown_premise_is_blamed_only_for_what_it_lacks_at_best(run):
+    rules = """
+    facts: [x, sure, idle, u, v, likely, c, d, e]
+    rules:
+      - {id: u, premises: [x], conclusion: u, weight: 0.6}
+      - {id: v, premises: [x], conclusion: v, weight: 0.7}
+      - {id: c, premises: [sure, v, u], conclusion: c}
+      - {id: base, premises: [sure], conclusion: likely, weight: 0.6}
+      - {id: more, premises: [x], conclusion: likely}
+      - {id: d, premises: [not likely], conclusion: d}
+      - {id: e, premises: [x, idle], strengths: [1, 0], conclusion: e}
+    """
+    [record] = run("x,sure,idle\n,1,\n", rules=rules).records
+    evidence = record["evidence"]
+    assert evidence["c"]["between"] == [0, 0.42]
+    assert evidence["c"]["rules"][0]["stopped_by"] == ["u"]
+    assert evidence["d"]["between"] == [0, 0.4]
+    assert evidence["d"]["rules"][0]["premises"] == {"not likely": None}
+    assert evidence["d"]["rules"][0]["stopped_by"] == ["not likely"]
+    assert evidence["e"]["empty_cells"] == ["x"]
+
+
 def test_the_tree_is_the_same_from_saved_output(run, nsai):
     table = "temp [c],cough,vaccinated\n37,yes,\n"
     Path("out.jsonl").write_text(run(table).out)
