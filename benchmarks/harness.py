@@ -16,15 +16,21 @@ import torch
 
 from nsai.cli import main
 from nsai.cli.training import TrainingCLI
+from nsai.lit_models.precision import fastest_precision
 
 RESULTS = Path(__file__).resolve().parent / "results"
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+NATIVE_BF16 = fastest_precision(DEVICE) == "bf16-mixed"
+KIND = "cpu_bf16" if DEVICE == "cpu" and NATIVE_BF16 else DEVICE
+"""Where the default precision matters, each kind of machine keeps rows of its own."""
 
 
 def hardware() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     cpu = f"{named[1] if named else platform.processor()}, {torch.get_num_threads()} thread(s)"
-    return f"{torch.cuda.get_device_name() if torch.cuda.is_available() else cpu}, torch {torch.__version__}"
+    cpu += ", native bfloat16" if NATIVE_BF16 else ", no native bfloat16"
+    return f"{torch.cuda.get_device_name() if DEVICE == 'cuda' else cpu}, torch {torch.__version__}"
 
 
 def fit_and_test(arguments: Sequence[str]) -> dict[str, float]:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from benchmarks.harness import RESULTS, results
+from benchmarks.harness import KIND, RESULTS, results
 
 
 class Race(NamedTuple):
@@ -33,14 +33,18 @@ def races(file: str, within: str = "") -> Iterator[Race]:
 
 def comparisons() -> dict[str, tuple[list[Race], str, str]]:
     """The races of each, the peer, and nsai's contender."""
-    episodes = [race for race in races("fewshot_speed", "training_episode") if race.name.endswith("cpu")]
+    episodes, in_bf16 = (
+        [race for race in races("fewshot_speed", "training_episode") if race.name.endswith(kind)]
+        for kind in (KIND, "cpu_bf16")
+    )
     return {
         "abduction_vs_ablkit": (list(races("abduction_speed", "seconds_to")), "ablkit", "nsai"),
         "abduction_reasoning_vs_ablkit": (list(races("abduction_speed", "a_formula")), "ablkit", "nsai"),
         "rules_vs_fastest_peer": (list(races("rules_speed")), "klay", "nsai"),
         "fewshot_vs_learn2learn": (episodes, "learn2learn_documented", "nsai"),
-        "fewshot_vs_learn2learn_in_bfloat16": (episodes, "learn2learn_bf16", "nsai"),
-        "proofs_vs_one_at_a_time": (list(races("proofs_speed", "cpu")), "one_at_a_time", "nsai"),
+        "fewshot_vs_learn2learn_on_a_bfloat16_cpu": (in_bf16, "learn2learn_documented", "nsai"),
+        "fewshot_vs_learn2learn_both_in_bfloat16": (in_bf16, "learn2learn_bf16", "nsai"),
+        "proofs_vs_one_at_a_time": (list(races("proofs_speed", f"/{KIND}/")), "one_at_a_time", "nsai"),
     }
 
 

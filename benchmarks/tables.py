@@ -15,6 +15,7 @@ from benchmarks.harness import results
 from benchmarks.summary import Race, races
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+MACHINES = {"cpu": "plain CPU", "cpu_bf16": "bfloat16 CPU", "cuda": "H100"}
 Rows = Iterator[Sequence[object]]
 
 
@@ -185,10 +186,15 @@ def rules_run_speed() -> Rows:
 def fewshot_speed() -> Rows:
     found, accuracies = {race.name: race for race in races("fewshot_speed")}, results("fewshot_speed")["accuracy/cuda"]
     accuracies["nsai_scaled"] = results("fewshot_speed")["accuracy/cpu/nsai_scaled"]["accuracy"]
-    columns = "training_episode/cpu", "training_episode_1shot/cpu", "training_episode/cuda"
-    yield "a training episode", "CPU, 5-shot", "CPU, 1-shot", "H100, 5-shot", "accuracy after 1,260 episodes"
+    columns = {
+        f"{MACHINES[kind]}, {shot}": f"training_episode{ending}/{kind}"
+        for kind in MACHINES
+        for shot, ending in [("5-shot", ""), ("1-shot", "_1shot")]
+        if f"training_episode{ending}/{kind}" in found
+    }
+    yield "a training episode", *columns, "accuracy after 1,260 episodes"
     for name, who in [
-        ("nsai, bfloat16", "nsai"),
+        ("nsai at its default precision", "nsai"),
         ("nsai with its default distances", "nsai_scaled"),
         ("nsai, float32", "nsai_fp32"),
         ("nsai with `pool_first: false`, bfloat16", "nsai_published_order"),
@@ -197,24 +203,35 @@ def fewshot_speed() -> Rows:
         ("learn2learn, preloaded, float32", "learn2learn"),
         ("learn2learn, preloaded, bfloat16", "learn2learn_bf16"),
     ]:
-        yield name, *(beside(found[key], who) for key in columns), percent(accuracies[who]) if who in accuracies else ""
+        yield (
+            name,
+            *(beside(found[key], who) for key in columns.values()),
+            percent(accuracies[who]) if who in accuracies else "",
+        )
 
 
 def fewshot_scoring_speed() -> Rows:
     yield "scoring 2,000 test episodes", "nsai", "learn2learn"
-    for race, name in zip(races("fewshot_speed", "scoring"), ["CPU", "H100"], strict=True):
-        yield name, beside(race, "nsai"), beside(race, "learn2learn")
+    for race in races("fewshot_speed", "scoring"):
+        yield MACHINES[race.name.partition("/")[2]], beside(race, "nsai"), beside(race, "learn2learn")
 
 
 def proofs_speed() -> Rows:
-    yield "weights", "problems", "nsai", "one at a time"
-    for race in races("proofs_speed", "cpu"):
+    yield "machine", "weights", "problems", "nsai", "one at a time"
+    for race in races("proofs_speed"):
         weights = "`task1_small`" if race.name.startswith("trained") else "its first 80 steps"
-        yield weights, re.findall(r"\d+", race.name)[-1], beside(race, "nsai"), beside(race, "one_at_a_time")
+        _, kind, size = race.name.split("/")
+        yield (
+            MACHINES[kind],
+            weights,
+            size.removesuffix("_problems"),
+            beside(race, "nsai"),
+            beside(race, "one_at_a_time"),
+        )
 
 
 def epochs() -> Rows:
-    yield "config", "`nsai fit`, a step", "the bare loop", "ratio"
+    yield "config", "`nsai fit`, a step", "the bare loop", "ratio", "added"
     for config, row in results("epochs").items():
         fit, bare = row["fit_ms_a_step"], row["bare_ms_a_step"]
         name = f"`{config}`" + ", training steps only" * (not row["whole_epoch"])
@@ -222,7 +239,8 @@ def epochs() -> Rows:
             name,
             duration(fit / 1000),
             duration(bare / 1000),
-            f"{row['ratio']:.2f}×" if bare > 1 else f"+{fit - bare:.1f} ms",
+            f"{row['ratio']:.2f}×" if bare > 1 else "",
+            duration((fit - bare) / 1000) if fit > bare else "",
         )
 
 
@@ -257,7 +275,7 @@ def predicting() -> Rows:
         "input",
         "`predict`, one",
         "many",
-        "unexplained",
+        "many, answers only",
         "`test`",
         "MiB",
         "Python: loading",

@@ -3,9 +3,11 @@
     .venv-learn2learn/bin/python -m benchmarks.fewshot.speed [--episodes 10] [--scored 10]
     .venv-learn2learn/bin/python -m benchmarks.fewshot.speed --accuracy nsai_scaled
 
-It runs on a GPU if there is one. learn2learn has its own Conv4, and the images decoded and in memory, as its
-MiniImagenet data set holds them. Its documented pipeline draws a task in two steps and scales each image as it loads;
-the preloaded one has its fused task transform and scaled tensors.
+It runs on a GPU if there is one, and in bfloat16 only where that is native.
+
+learn2learn has its own Conv4, and the images decoded and in memory, as its MiniImagenet data set holds them.
+Its documented pipeline draws a task in two steps and scales each image as it loads; the preloaded one has
+its fused task transform and scaled tensors.
 """
 
 import argparse
@@ -21,7 +23,7 @@ from lightning.pytorch import Callback, Trainer, seed_everything
 from torch import Tensor
 from torch.utils.data import TensorDataset
 
-from benchmarks.harness import in_turns, record, timed
+from benchmarks.harness import DEVICE, KIND, NATIVE_BF16, in_turns, record, timed
 from nsai.cli.console import set_up_console
 from nsai.datamodules import MiniImageNet
 from nsai.fewshot import EpisodeSampler, EpisodeShape, prototype_distances
@@ -32,7 +34,6 @@ from nsai.networks.modes import evaluating
 
 WAY, SHOT, QUERIES = SHAPE = EpisodeShape(5, 5, 15)
 ROUNDS, TEST_EPISODES, LONG_RUN, LR = 3, 2000, 1260, 1e-3
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 UNTIMED = 20 if DEVICE == "cuda" else 2  # episodes at the start of a round
 
 
@@ -110,7 +111,9 @@ class Stopwatch(Callback):
 
 
 class Ours:
-    def __init__(self, bf16: bool, pool_first: bool = True, scaled: bool = False, shot: int = SHOT) -> None:
+    def __init__(
+        self, bf16: bool = NATIVE_BF16, pool_first: bool = True, scaled: bool = False, shot: int = SHOT
+    ) -> None:
         self.shot = shot
         self.network, self.precision = Conv4(pool_first=pool_first), "bf16-mixed" if bf16 else "32-true"
         distances = {} if scaled else {"normalize": False, "scale": None}
@@ -150,7 +153,22 @@ def accuracy(contender: Peer | Ours) -> float:
 def compare(row: str, contenders: dict[str, Callable[[int], float]], **notes: object) -> None:
     seconds = in_turns(contenders, ROUNDS)
     ratios = {name: round(seconds["learn2learn"]["median"] / each["median"], 2) for name, each in seconds.items()}
-    record("fewshot_speed", f"{row}/{DEVICE}", {"seconds": seconds, "ratios": ratios, **notes})
+    record("fewshot_speed", f"{row}/{KIND}", {"seconds": seconds, "ratios": ratios, **notes})
+
+
+def entrants(shot: int) -> dict[str, Peer | Ours]:
+    entered = {
+        "learn2learn_documented": Peer(bf16=False, preloaded=False, shot=shot),
+        "learn2learn": Peer(bf16=False, shot=shot),
+        "nsai": Ours(shot=shot),
+    }
+    if NATIVE_BF16:
+        entered["learn2learn_bf16"] = Peer(bf16=True, shot=shot)
+    if shot == SHOT:
+        entered |= {"nsai_scaled": Ours(scaled=True), "nsai_published_order_fp32": Ours(bf16=False, pool_first=False)}
+    if shot == SHOT and NATIVE_BF16:
+        entered |= {"nsai_fp32": Ours(bf16=False), "nsai_published_order": Ours(pool_first=False)}
+    return entered
 
 
 def main() -> None:
@@ -162,29 +180,14 @@ def main() -> None:
     set_up_console()
     seed_everything(0, verbose=False)
     torch.backends.cudnn.benchmark = True
-    everyone = {
-        "learn2learn_documented": Peer(bf16=False, preloaded=False),
-        "learn2learn": Peer(bf16=False),
-        "learn2learn_bf16": Peer(bf16=True),
-        "nsai": Ours(bf16=True),
-        "nsai_scaled": Ours(bf16=True, scaled=True),
-        "nsai_fp32": Ours(bf16=False),
-        "nsai_published_order": Ours(bf16=True, pool_first=False),
-        "nsai_published_order_fp32": Ours(bf16=False, pool_first=False),
-    }
+    everyone = entrants(SHOT)
     if options.accuracy:
         for name in options.accuracy:
             everyone[name].train(LONG_RUN - UNTIMED)
             row = {"accuracy": accuracy(everyone[name]), "episodes": LONG_RUN}
             record("fewshot_speed", f"accuracy/{DEVICE}/{name}", row)
         return
-    one_shot = {
-        "learn2learn_documented": Peer(bf16=False, preloaded=False, shot=1),
-        "learn2learn": Peer(bf16=False, shot=1),
-        "learn2learn_bf16": Peer(bf16=True, shot=1),
-        "nsai": Ours(bf16=True, shot=1),
-    }
-    for row, contenders in [("training_episode", everyone), ("training_episode_1shot", one_shot)]:
+    for row, contenders in [("training_episode", everyone), ("training_episode_1shot", entrants(1))]:
         training = {name: lambda _, each=each: each.train(options.episodes) for name, each in contenders.items()}
         compare(row, training, episodes_a_round=options.episodes)
     scoring = {name: lambda _, name=name: everyone[name].test(options.scored) for name in ("learn2learn", "nsai")}

@@ -16,15 +16,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.harness import in_turns, record, timed
+from benchmarks.harness import DEVICE, KIND, NATIVE_BF16, in_turns, record, timed
 from benchmarks.proofs.weights import brief_run
 from nsai.cli.console import set_up_console
 from nsai.lit_models import Prover
-from nsai.lit_models.precision import fastest_precision
 from nsai.proofs import Problem
 from nsai.proofs.entailmentbank import Bank
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def generate(model: Any, inputs: Mapping[str, Tensor], beams: int, longest: int) -> list[list[tuple[list[int], float]]]:
@@ -36,14 +33,14 @@ def generate(model: Any, inputs: Mapping[str, Tensor], beams: int, longest: int)
     return [answers[start : start + beams] for start in range(0, len(answers), beams)]
 
 
-def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, bf16: bool, _round: int) -> float:
+def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, _round: int) -> float:
     prover = Prover.load_from_checkpoint(checkpoint, DEVICE)
     if together == 1:
         prover.entailer.writer.decode = generate
         prover.entailer.writer.model.get_decoder().set_attn_implementation("eager")  # its fastest, a token at a time
         prover.search = dataclasses.replace(prover.search, exhaustive=True)
     batches = [problems[start : start + together] for start in range(0, len(problems), together)]
-    with torch.autocast(DEVICE, torch.bfloat16, enabled=bf16):
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=NATIVE_BF16):
         prover.prove(Bank().problems(1, "train")[:2])  # a warm-up, which also casts the weights once for both
         return timed(lambda: [prover.prove(batch) for batch in batches])
 
@@ -56,15 +53,13 @@ def main() -> None:
     parser.add_argument("--problems", type=int, nargs="+", default=[16, 48], help="the first of the dev split")
     options = parser.parse_args()
     set_up_console()
-    checkpoint, bf16 = options.checkpoint or brief_run("task1_small"), fastest_precision("auto") == "bf16-mixed"
+    checkpoint = options.checkpoint or brief_run("task1_small")
     for count in options.problems:
         race = functools.partial(seconds, checkpoint, Bank().problems(1, "dev")[:count])
-        times = in_turns(
-            {name: functools.partial(race, n, bf16) for name, n in [("one_at_a_time", 1), ("nsai", 64)]}, 3
-        )
+        times = in_turns({name: functools.partial(race, n) for name, n in [("one_at_a_time", 1), ("nsai", 64)]}, 3)
         ratio = round(times["one_at_a_time"]["median"] / times["nsai"]["median"], 2)
-        row = {"seconds": times, "ratio": ratio, "problems": count, "bf16": bf16}
-        record("proofs_speed", f"{'trained' if options.checkpoint else 'brief'}/{DEVICE}/{count}_problems", row)
+        row = {"seconds": times, "ratio": ratio, "problems": count}
+        record("proofs_speed", f"{'trained' if options.checkpoint else 'brief'}/{KIND}/{count}_problems", row)
 
 
 if __name__ == "__main__":
