@@ -67,7 +67,7 @@ def until_reached(train: Callable[[], object]) -> float:
 
 
 def run_nsai(course: Course, seed: int, batch_size: int, steps: int, told: bool = False, **settings: float) -> float:
-    """If ``told``, every symbol has its true label and nothing is abduced, which is the floor of the race."""
+    """If ``told``, every symbol has its true label and nothing is abduced, which shows what training alone costs."""
 
     class Watch(Callback):
         def on_train_batch_end(self, trainer, model, outputs, batch, index):

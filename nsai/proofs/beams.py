@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from nsai.networks.pretrained_text import by_length
+
+_FEW_ROWS = 300
 
 
 class BeamDecoder:
@@ -43,16 +45,17 @@ class BeamDecoder:
             attention, normed = own.SelfAttention, own.layer_norm(hidden)
             added = zip(written, self._keys_and_values(attention, normed), strict=True)
             written[:] = (torch.cat([old.index_select(0, parents), new], dim=2) for old, new in added)
-            hidden = hidden + attention.o(self._attended(attention.q(normed), written, distances))
+            hidden = hidden + _through(attention.o, self._attended(_through(attention.q, normed), written, distances))
             attention = reading.EncDecAttention
-            asked = attention.q(reading.layer_norm(hidden))
+            asked = _through(attention.q, reading.layer_norm(hidden))
             seated = asked.new_zeros(len(self._prompts) * self._beams, *asked.shape[1:]).index_copy_(0, seats, asked)
             found = self._attended(seated.view(len(self._prompts), self._beams, -1), read, self._padding)
-            hidden = feed_forward(hidden + attention.o(found.reshape_as(seated).index_select(0, seats)))
+            hidden = hidden + _through(attention.o, found.reshape_as(seated).index_select(0, seats))
+            hidden = hidden + _fed(feed_forward.DenseReluDense, feed_forward.layer_norm(hidden))
         hidden = decoder.final_layer_norm(hidden[:, 0])
         if self._model.config.scale_decoder_outputs:
             hidden = hidden * hidden.shape[1] ** -0.5
-        return self._model.lm_head(hidden)
+        return _through(self._model.lm_head, hidden)
 
     def _seats(self, prompts: Sequence[int]) -> Tensor:
         """Each beam's row, where every prompt has room for all of its beams, in any order."""
@@ -66,7 +69,7 @@ class BeamDecoder:
         return torch.tensor(seats, device=self._padding.device)
 
     def _keys_and_values(self, attention: Any, states: Tensor) -> list[Tensor]:
-        return [self._by_head(project(states)) for project in (attention.k, attention.v)]
+        return [self._by_head(_through(layer, states)) for layer in (attention.k, attention.v)]
 
     def _attended(self, queries: Tensor, memory: Sequence[Tensor], bias: Tensor) -> Tensor:
         keys, values = memory
@@ -77,6 +80,21 @@ class BeamDecoder:
 
     def _by_head(self, states: Tensor) -> Tensor:
         return states.unflatten(2, (self._heads, -1)).transpose(1, 2).contiguous().float()
+
+
+def _through(layer: nn.Linear, states: Tensor) -> Tensor:
+    """For few rows in float32, a CPU is faster with the weights on the left. T5 has no biases."""
+    rows = states.flatten(0, -2)
+    if len(rows) > _FEW_ROWS or not states.is_cpu or torch.is_autocast_enabled("cpu"):
+        return layer(states)
+    return (layer.weight @ rows.T).T.contiguous().view(*states.shape[:-1], -1)
+
+
+def _fed(dense: Any, states: Tensor) -> Tensor:
+    """flan-T5's feed-forward layer has a gate, and the first T5's has none."""
+    if hasattr(dense, "wi"):
+        return _through(dense.wo, dense.act(_through(dense.wi, states)))
+    return _through(dense.wo, dense.act(_through(dense.wi_0, states)) * _through(dense.wi_1, states))
 
 
 def _encoded(encoder: Any, ids: Tensor, mask: Tensor) -> Tensor:
