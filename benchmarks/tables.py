@@ -219,7 +219,7 @@ def fewshot_scoring_speed() -> Rows:
 def proofs_speed() -> Rows:
     yield "machine", "weights", "problems", "nsai", "one at a time"
     for race in races("proofs_speed"):
-        weights = "`task1_small`" if race.name.startswith("trained") else "its first 80 steps"
+        weights = "fully trained" if race.name.startswith("trained") else "briefly trained"
         _, kind, size = race.name.split("/")
         yield (
             MACHINES[kind],
