@@ -180,7 +180,12 @@ def rules_run_speed() -> Rows:
     yield "rows", "with evidence", "`--no-evidence`", "peak memory"
     for rows in (10_000, 100_000):
         full, bare = (found[f"rules run, {rows} rows{flag}"] for flag in ("", " --no-evidence"))
-        yield f"{rows:,}", duration(full["seconds"]), duration(bare["seconds"]), f"{full['peak_mib']} MiB"
+        yield (
+            f"{rows:,}",
+            duration(full["seconds"]),
+            duration(bare["seconds"]),
+            f"{max(full['peak_mib'], bare['peak_mib'])} MiB",
+        )
 
 
 def fewshot_speed() -> Rows:
@@ -269,7 +274,7 @@ def fitting() -> Rows:
 def predicting() -> Rows:
     commands, calls = (
         ("predict one", "predict many", "predict many, bare", "test"),
-        ("loading", "one", "many", "network"),
+        ("loading", "first", "one", "many", "network"),
     )
     yield (
         "input",
@@ -279,6 +284,7 @@ def predicting() -> Rows:
         "`test`",
         "MiB",
         "Python: loading",
+        "first",
         "one",
         "many",
         "in networks",

@@ -65,16 +65,16 @@ class RuleEngine(Indices):
         log_weights, strengths = self.weights(values.dtype)
         if self.sigmoid_match:
             found, fired = self.sigmoid_match(values.exp() if logs else values, log_weights, strengths, bounded)
-            return Inference(found, [fired], self.firing_order, bounded, converged=True)
+            return Inference(found, [fired], self.firing_order, bounded, unsettled=[])
         sweep = Sweep(self._circuit(values.device), logs, bounded, self.semantics.max_steps)
         found = sweep(values, log_weights, strengths)
-        if not sweep.converged and not self._warned:
+        if sweep.unsettled and not self._warned:
             self._warned = True
             log.warning(
                 "A cycle of rules had not settled, so its confidences may be too low. "
                 "Raise --model.semantics.max_steps (for `rules run`, --max_steps)."
             )
-        return Inference(found, list(sweep.fired.values()), self.firing_order, bounded, sweep.converged)
+        return Inference(found, list(sweep.fired.values()), self.firing_order, bounded, sweep.unsettled)
 
     def _circuit(self, device: torch.device) -> Circuit:
         if device not in self._circuits:

@@ -22,7 +22,7 @@ Evidence = dict[str, dict[str, Any]]
 _Entry = tuple[dict[str, Any], list[int]]  # with the facts that it names
 
 HOLDS = 0.5
-_FIRED = 0.01
+_FAINT = 0.01
 _DIGITS = 6
 _KEPT_ENTRIES = 32  # of each fact
 _VALUES_AT_ONCE = 200_000
@@ -175,9 +175,7 @@ class Explainer:
         elif fact in self._base.supports:
             holds = lower[fact] >= HOLDS
             rules = entry["rules"] = []
-            for number in self._base.supports[fact]:
-                if holds and most[number] < _FIRED:
-                    continue
+            for number in _fired(self._base.supports[fact], most) if holds else self._base.supports[fact]:
                 head, texts, start, end, facts = self._rules[number]
                 rule = head.copy()
                 rule["value"] = least[number] if least[number] == most[number] else None
@@ -199,6 +197,13 @@ class Explainer:
             seen |= unsure
         names = (name for current in pending for name in self._binding.cells.get(current, ()))
         return [name for name in dict.fromkeys(names) if cells[name].casefold() in MISSING]
+
+
+def _fired(rules: Sequence[int], values: Sequence[float]) -> list[int]:
+    """Faint rules are left out, unless together they matter."""
+    faint = sum([values[rule] for rule in rules if values[rule] < _FAINT])
+    least = _FAINT if faint < _FAINT else 10**-_DIGITS
+    return [rule for rule in rules if values[rule] >= least]
 
 
 def _array(values: Tensor) -> np.ndarray:

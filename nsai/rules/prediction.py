@@ -55,7 +55,7 @@ def _explanations(model: RuleModel, explainer: Explainer, cases: Cases, verdict:
             evidence[name] = {**evidence[name], "decision": decided}
         conclusions = dict(zip(decision.ids, extras["final"][row], strict=True))
         explanation = Explanation(conclusions=conclusions, evidence=evidence)
-        if not inference.converged:
+        if row in inference.unsettled:
             explanation["converged"] = False
         yield explanation
 

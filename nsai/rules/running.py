@@ -39,8 +39,8 @@ def run_rules(
         inference = engine(torch.from_numpy(binding.observe(columns)))
         cells = {name: columns.text(name) for name in binding.input_columns}
         chains = explainer.explain(inference, cells, roots) if evidence else None
-        for confidences in rounded(inference.confidences):
+        for row, confidences in enumerate(rounded(inference.confidences)):
             record: dict[str, Any] = {"facts": dict(zip(ids, confidences, strict=True))}
             if chains:
                 record["evidence"] = next(chains)
-            yield record if inference.converged else record | {"converged": False}
+            yield record | {"converged": False} if row in inference.unsettled else record

@@ -12,7 +12,7 @@ from torch import Tensor
 from nsai.rules.circuit import Circuit, Layer
 from nsai.rules.gates import Gate, Pullback, Sheet
 
-_SETTLED = 1e-6
+_SETTLED = 1e-8  # below float32's resolution, so that no case gains from the turns that another takes
 _SPARE_STEPS = 1000
 
 
@@ -27,7 +27,7 @@ class Sweep:
 
     Attributes:
         fired: The ``[rules, batch]`` log-values of each layer's rules.
-        converged: Whether every cycle reached its fixed point.
+        unsettled: For each cycle that was cut off, which of the batch were still changing.
     """
 
     def __init__(self, circuit: Circuit, logs: bool, bounded: bool, max_steps: int | None) -> None:
@@ -35,7 +35,7 @@ class Sweep:
         self._pullbacks: dict[Gate, Pullback] = {}
         self._strength_gradients: dict[Gate, Tensor] = {}
         self.fired: dict[Gate, Tensor] = {}
-        self.converged = True
+        self.unsettled: list[Tensor] = []
 
     def __call__(self, inputs: Tensor, log_weights: Tensor, strengths: Tensor) -> Tensor:
         """The ``[batch, facts]`` log-confidences, from inputs of that shape."""
@@ -54,7 +54,7 @@ class Sweep:
         sheet = Sheet(table, log_weights, strengths, self._bounded, self.fired, self._strength_gradients)
         for layer in circuit.layers:
             if layer.cyclic:
-                self.converged &= self._settle(layer, sheet)
+                self._settle(layer, sheet)
             else:
                 self._forward(layer, sheet)
         return table[: inputs.shape[1]].T.detach()
@@ -87,19 +87,21 @@ class Sweep:
         for gate in reversed(layer.gates):
             self._pullbacks[gate](gate.readers.sums(table), table[gate.sends])
 
-    def _settle(self, layer: Layer, sheet: Sheet) -> bool:
+    def _settle(self, layer: Layer, sheet: Sheet) -> None:
         """From all false to the least fixed point."""
 
-        def turn() -> Tensor:
+        def turn(before: Tensor | float) -> Tensor:
             self._forward(layer, sheet)
-            return sheet.table.index_select(0, layer.gates[-1].writes)
+            # Values only rise, but for rounding, which could keep them moving for ever.
+            return sheet.table.index_select(0, layer.gates[-1].writes).clamp_(min=before)
 
-        return self._repeat(layer, turn, -torch.inf, lambda _: _SETTLED)
+        if (moving := self._repeat(layer, turn, -torch.inf, lambda _: _SETTLED)) is not None:
+            self.unsettled.append(moving)
 
     def _circulate(self, layer: Layer, table: Tensor) -> None:
         """At the fixed point, one turn stands for all: the gradient goes round it until no more arrives."""
 
-        def turn() -> Tensor:
+        def turn(_: object) -> Tensor:
             self._backward(layer, table)
             return table[layer.gates[-1].sends].clone()
 
@@ -108,17 +110,21 @@ class Sweep:
         self._repeat(layer, turn, 0.0, lambda now: 8 * torch.finfo(now.dtype).eps * now.abs().max())
 
     def _repeat(
-        self, layer: Layer, turn: Callable[[], Tensor], start: float, tolerance: Callable[[Tensor], Tensor | float]
-    ) -> bool:
-        """Whether the turns came to change nothing."""
+        self,
+        layer: Layer,
+        turn: Callable[[Tensor | float], Tensor],
+        start: float,
+        tolerance: Callable[[Tensor], Tensor | float],
+    ) -> Tensor | None:
+        """Until a turn changes nothing. If none does, it returns which of the batch the last one changed."""
         before: Tensor | float = start
         # A chain through every fact of the cycle takes one turn each; strengths and m-of-n only approach a limit.
         for _ in range(self._max_steps or len(layer.gates[-1].writes) + _SPARE_STEPS):
-            now = turn()
-            if not now.numel() or (now - before).nan_to_num_(0).abs_().max() <= tolerance(now):
-                return True
-            before = now
-        return False
+            now = turn(before)
+            change, before = (now - before).nan_to_num_(0).abs_(), now
+            if not now.numel() or change.max() <= tolerance(now):
+                return None
+        return change.amax(dim=0) > tolerance(now)
 
 
 class _Differentiable(torch.autograd.Function):

@@ -62,6 +62,36 @@ def test_an_unknown_premise_is_blamed_only_for_what_it_lacks_at_best(run):
     assert evidence["e"]["empty_cells"] == ["x"]
 
 
+CREEPING = """
+facts: [a, u, x]
+rules:
+  - {id: loop, premises: [a, x], at_least: 1, conclusion: x, weight: %s}
+  - {id: other, premises: [u], conclusion: x}
+"""
+
+
+@pytest.mark.parametrize(("weight", "a", "fixed_point"), [(0.8, 0.25, 0.5), (1, 0.2, 1)])
+def test_a_row_in_a_cycle_does_not_depend_on_the_other_rows(run, weight, a, fixed_point):
+    [alone] = run(f"a,u\n{a},\n", rules=CREEPING % weight).records
+    beside, _ = run(f"a,u\n{a},\n0.03,0\n", rules=CREEPING % weight).records
+    assert alone == beside
+    assert alone["facts"]["x"] == fixed_point
+
+
+def test_only_the_row_that_was_cut_off_says_so(run):
+    records = run("a,u\n1,0\n0.01,\n0,1\n", "--max_steps=5", rules=CREEPING % 1).records
+    assert [record.get("converged") for record in records] == [None, False, None]
+
+
+@pytest.mark.parametrize(("faint", "listed"), [(1, 1), (30, 31)])
+def test_faint_rules_are_listed_where_together_they_matter(run, faint, listed):
+    rules = [
+        {"id": f"r{n}", "premises": ["a"], "conclusion": "x", "weight": 0.009 if n else 0.5} for n in range(faint + 1)
+    ]
+    [record] = run("a\n1\n", rules=json.dumps({"facts": ["a", "x"], "rules": rules})).records
+    assert len(record["evidence"]["x"]["rules"]) == listed
+
+
 def test_the_tree_is_the_same_from_saved_output(run, nsai):
     table = "temp [c],cough,vaccinated\n37,yes,\n"
     Path("out.jsonl").write_text(run(table).out)
