@@ -2,11 +2,7 @@
 
 import difflib
 import errno
-import pickle
 from collections.abc import Iterable
-
-UNREADABLE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError
-"""What ``torch.load`` raises for a damaged file."""
 
 
 class UserError(Exception):

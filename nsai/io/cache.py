@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 import pooch
 from filelock import FileLock
 
-from nsai.errors import UNREADABLE, UserError
+from nsai.errors import UserError
 from nsai.io.atomic import replacing
 
 T = TypeVar("T")
@@ -45,6 +45,8 @@ def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: s
         version: Stands for any input of ``make`` that is no file.
     """
     import torch  # not for the light commands, which only look for downloads here
+
+    from nsai.io.checkpoints import UNREADABLE
 
     stamp = hashlib.sha256(version.encode())
     for source in sources:

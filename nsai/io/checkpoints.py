@@ -1,14 +1,17 @@
 """Checkpoint files: written whole or not at all, and opened without running anything that they name."""
 
+import pickle
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import torch
 
-from nsai.errors import UNREADABLE, UserError, require
+from nsai.errors import UserError, require
 from nsai.io.atomic import replacing
 
+UNREADABLE = pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError
+"""What ``torch.load`` raises for a damaged file."""
 FORMAT = 1
 KEY = "nsai"
 """The entry of a checkpoint that holds ``format`` and, after a command-line run, its ``config``."""

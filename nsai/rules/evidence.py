@@ -4,6 +4,7 @@ A chain is flat: each fact has one entry, and a rule's premises name further ent
 rule base, however deep that is and however many proofs share a fact.
 """
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -111,10 +112,6 @@ class Explainer:
                 heads, applied.rules, applied.premises, self._premises.starts.tolist(), strict=True
             )
         ]
-        self._counted = [
-            list(itertools.compress(facts, self._premises.strengths[start:end]))
-            for *_, start, end, facts in self._rules
-        ]
         self._shown = [
             (
                 _picking([fact, *applied.needs(fact)]),
@@ -185,6 +182,12 @@ class Explainer:
                 rules.append(rule)
                 named += facts
         return entry, named
+
+    @functools.cached_property
+    def _counted(self) -> list[list[int]]:
+        """Each rule's facts, but for those of strength 0."""
+        strengths = self._premises.strengths
+        return [list(itertools.compress(facts, strengths[start:end])) for *_, start, end, facts in self._rules]
 
     def _empty_cells(self, fact: int, case: _Case) -> list[str]:
         """The columns at the end of every path along which the bounds differ."""
