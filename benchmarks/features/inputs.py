@@ -14,7 +14,7 @@ from sklearn.datasets import load_sample_images
 from benchmarks.proofs.weights import brief_run
 from nsai.abduction import KnowledgeBase
 from nsai.datamodules.mnist import load_mnist
-from nsai.proofs.entailmentbank import Bank
+from nsai.proofs.formats.entailmentbank import Bank
 
 _INPUTS, _CASES = 40, 128  # of a rule base
 

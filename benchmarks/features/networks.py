@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from nsai.fewshot import FuzzyEmbedding
-from nsai.proofs.set_scorer import SetScorer
-from nsai.proofs.shortlist import Shortlister
+from nsai.proofs.models.set_scorer import SetScorer
+from nsai.proofs.models.shortlist import Shortlister
 
 
 class Call(NamedTuple):

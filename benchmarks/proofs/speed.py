@@ -21,7 +21,7 @@ from benchmarks.proofs.weights import brief_run
 from nsai.cli.console import set_up_console
 from nsai.lit_models import Prover
 from nsai.proofs import Problem
-from nsai.proofs.entailmentbank import Bank
+from nsai.proofs.formats.entailmentbank import Bank
 
 
 def generate(model: Any, inputs: Mapping[str, Tensor], beams: int, longest: int) -> list[list[tuple[list[int], float]]]:

@@ -16,8 +16,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from benchmarks.harness import fit_and_test, record
 from nsai.datamodules import Splice, Trec
 from nsai.rules import load_rules
-from nsai.rules.binding import Binding
 from nsai.rules.engine import RuleEngine
+from nsai.rules.tables.binding import Binding
 from tests.rules.generators import clingo_model, random_rules
 
 

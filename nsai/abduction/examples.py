@@ -12,7 +12,7 @@ from torch import Tensor
 
 from nsai.abduction.knowledge import Result, Symbol
 from nsai.errors import require
-from nsai.transfer import sent_fields
+from nsai.transfer import tensor_fields_on
 
 ABSENT = -1
 """Stands for no input in ``Examples.slots``, and for no symbol in labels and readings."""
@@ -43,8 +43,8 @@ class Batch(NamedTuple):
     def to(self, device: torch.device) -> Self:
         if self.inputs.device == device:
             return self
-        rehearsal = self.rehearsal and Rehearsal(**sent_fields(self.rehearsal, device))
-        return self._replace(**sent_fields(self, device), rehearsal=rehearsal)  # type: ignore[arg-type]
+        rehearsal = self.rehearsal and Rehearsal(**tensor_fields_on(self.rehearsal, device))
+        return self._replace(**tensor_fields_on(self, device), rehearsal=rehearsal)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from nsai.abduction.graph import END, NO_READING, SLOT, SOURCE, START, STEP, SYMBOL, TARGET, Graph
-from nsai.transfer import sent
+from nsai.transfer import to_device
 
 
 class Abduction(NamedTuple):
@@ -104,6 +104,6 @@ def _unite(graphs: Sequence[Graph], log_weights: Tensor) -> _Union:
     cells = first_cell + (edges[SLOT] * symbols + edges[SYMBOL])
     fields = np.stack([cells, first_node + edges[SOURCE], first_node + edges[TARGET]])
     by_step = np.argsort(edges[STEP].astype(np.min_scalar_type(slots)), kind="stable")  # a radix sort
-    cell, source, target = sent(torch.from_numpy(fields.take(by_step, axis=1)), log_weights.device)
-    starts = sent(torch.from_numpy(offsets[:-1]), log_weights.device)
+    cell, source, target = to_device(torch.from_numpy(fields.take(by_step, axis=1)), log_weights.device)
+    starts = to_device(torch.from_numpy(offsets[:-1]), log_weights.device)
     return _Union(cell, source, target, starts, np.bincount(edges[STEP]).tolist(), int(offsets[-1]))

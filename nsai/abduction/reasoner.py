@@ -10,13 +10,13 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from nsai.abduction.approximate_search import ApproximateSearch
 from nsai.abduction.calls import call, slot_alphabets, symbol_indices
 from nsai.abduction.enumeration import Enumeration
 from nsai.abduction.graph import NO_READING, Graph
 from nsai.abduction.inference import Abduction, infer
 from nsai.abduction.knowledge import KnowledgeBase, Result, Symbol, require_instance
 from nsai.abduction.results import matches, plain
-from nsai.abduction.search import Search
 from nsai.abduction.unrolling import Unrolling
 from nsai.errors import require
 
@@ -108,7 +108,9 @@ class Reasoner:
 
     def is_exact(self, lengths: Sequence[int]) -> bool:
         """Whether examples of these lengths are reasoned about in full, with no search."""
-        return not any(isinstance(self._attempts[-1].form(length), Search) for length in set(lengths) if length)
+        return not any(
+            isinstance(self._attempts[-1].form(length), ApproximateSearch) for length in set(lengths) if length
+        )
 
     def is_enumerated(self, length: int) -> bool:
         return isinstance(self._attempts[-1].form(length), Enumeration)
@@ -140,7 +142,7 @@ class _Compiled:
 
     def __init__(self, knowledge: KnowledgeBase, indices: dict[Symbol, int], limits: SearchLimits) -> None:
         self._knowledge, self._indices, self._limits = knowledge, indices, limits
-        self._forms: dict[int, Enumeration | Unrolling | Search] = {}
+        self._forms: dict[int, Enumeration | Unrolling | ApproximateSearch] = {}
         self._graphs: dict[_Key, Graph] = {}
         self._edges = 0
 
@@ -152,7 +154,7 @@ class _Compiled:
             lacking[lengths[row]].append(row)
         for length, rows in lacking.items():
             form, wanted = self.form(length), [keys[row] for row in rows]
-            if isinstance(form, Search):
+            if isinstance(form, ApproximateSearch):
                 made = form.graphs([result for _, result, _ in wanted], log_weights[rows])
             else:
                 made = map(self._made(form, list(dict.fromkeys(wanted))).__getitem__, wanted)
@@ -167,12 +169,12 @@ class _Compiled:
             self._graphs |= made
         return made
 
-    def form(self, length: int) -> Enumeration | Unrolling | Search:
+    def form(self, length: int) -> Enumeration | Unrolling | ApproximateSearch:
         if length not in self._forms:
             self._forms[length] = self._compile(length)
         return self._forms[length]
 
-    def _compile(self, length: int) -> Enumeration | Unrolling | Search:
+    def _compile(self, length: int) -> Enumeration | Unrolling | ApproximateSearch:
         knowledge, limits, symbols = self._knowledge, self._limits, list(self._indices)
         alphabets = slot_alphabets(knowledge, self._indices, length)
         if stepwise := knowledge.as_stepwise(length):
@@ -191,4 +193,4 @@ class _Compiled:
             f"tries the top {limits.top_k} symbols of each slot, at most {limits.budget:,} readings an "
             "example. A StepwiseKnowledgeBase is exact at any length."
         )
-        return Search(knowledge, symbols, alphabets, limits.top_k, limits.budget)
+        return ApproximateSearch(knowledge, symbols, alphabets, limits.top_k, limits.budget)

@@ -11,7 +11,7 @@ from nsai.abduction.reasoner import Reasoner
 from nsai.errors import require
 
 
-class Lesson(NamedTuple):
+class PseudoLabels(NamedTuple):
     targets: Tensor  # [batch, slots, symbols]
     explained: Tensor  # [batch], whether the knowledge had a reading for the example
 
@@ -51,7 +51,7 @@ class Teacher:
     @torch.no_grad()
     def teach(
         self, reasoner: Reasoner, batch: Batch, log_probs: Tensor, frequencies: Tensor, progress: float
-    ) -> Lesson:
+    ) -> PseudoLabels:
         """Targets for every slot.
 
         Args:
@@ -64,7 +64,7 @@ class Teacher:
         own = (log_probs / self.sharpening).softmax(-1)
         if self.mode != "abduction":
             targets = own if self.mode == "self_training" else torch.zeros_like(own)
-            return Lesson(targets, torch.zeros_like(batch.ids, dtype=torch.bool))
+            return PseudoLabels(targets, torch.zeros_like(batch.ids, dtype=torch.bool))
         # The running mean alone lags, and sets the network swinging; the batch's alone misses rare symbols.
         habit = frequencies.lerp(mean_reading(batch, log_probs), 0.5)
         evidence = torch.sub(log_probs, habit.log_(), alpha=self.frequency_correction)
@@ -73,7 +73,7 @@ class Teacher:
         weights = obeying(batch.labels, evidence.mul_(trust / (first + (last - first) * progress)))
         found = reasoner.abduce(weights, batch.results, batch.lengths, hard=self.inference == "hard")
         explained = found.explained
-        return Lesson(
+        return PseudoLabels(
             log_probs.exp().lerp_(found.posterior, self.alpha).where(explained[:, None, None], own), explained
         )
 

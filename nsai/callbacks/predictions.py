@@ -10,7 +10,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from nsai.callbacks.ranks import in_input_order
 from nsai.io.atomic import replacing
-from nsai.io.garbage import uncollected
+from nsai.io.garbage import paused_garbage_collector
 from nsai.io.text import json_line
 
 
@@ -33,7 +33,7 @@ class PredictionWriter(Callback):
     def on_predict_batch_start(self, *_: Any, **__: Any) -> None:
         """Garbage is looked for only between batches, when the last one's many records are gone."""
         self._pause.close()
-        self._pause.enter_context(uncollected())
+        self._pause.enter_context(paused_garbage_collector())
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Sequence[Any], *_: Any, **__: Any

@@ -8,8 +8,8 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from nsai.callbacks.board import Inspector
-from nsai.proofs.records import drawn, drawn_prediction, prediction_record, tree_record
-from nsai.proofs.search import REASONS
+from nsai.proofs.formats.records import drawn, drawn_prediction, prediction_record, tree_record
+from nsai.proofs.search.proof_search import REASONS
 from nsai.proofs.trees import Facts, Proof, leaves_of
 
 _TREES = 8

@@ -10,8 +10,8 @@ from nsai.callbacks.protocols import InRun
 from nsai.callbacks.ranks import in_input_order
 from nsai.io.atomic import replacing
 from nsai.io.text import json_line
-from nsai.proofs.official import PREFIX
-from nsai.proofs.records import scoring_record
+from nsai.proofs.formats.records import scoring_record
+from nsai.proofs.scoring.official import PREFIX
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from nsai.abduction import Batch, Examples, Reasoner
-from nsai.abduction.teacher import Lesson
+from nsai.abduction.teacher import PseudoLabels
 from nsai.rules.cases import Cases
-from nsai.rules.model import RuleModel
+from nsai.rules.learning.model import RuleModel
 
 
 class Monitored(Protocol):
@@ -28,7 +28,7 @@ class Abducer(Protocol):
 
     def __call__(self, batch: Batch) -> Tensor: ...
 
-    def teach(self, batch: Batch, log_probs: Tensor) -> Lesson: ...
+    def teach(self, batch: Batch, log_probs: Tensor) -> PseudoLabels: ...
 
     def count_unexplained(self, batch: Batch, explained: Tensor) -> None: ...
 

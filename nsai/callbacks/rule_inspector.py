@@ -11,9 +11,9 @@ from nsai.callbacks.board import Inspector, add_figure, new_figure
 from nsai.callbacks.extent import is_last_epoch
 from nsai.callbacks.protocols import RuleFollower, case_source
 from nsai.networks.modes import evaluating
-from nsai.rules.evidence import Explainer
-from nsai.rules.prediction import predictions
-from nsai.rules.rulebase import RuleBase
+from nsai.rules.explain.evidence import Explainer
+from nsai.rules.explain.prediction import predictions
+from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.trees import evidence_tree
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class RuleInspector(Inspector):
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not (board := self.board_if_due(trainer)):
             return
-        from nsai.rules.drawing import draw_rules  # imports matplotlib
+        from nsai.rules.explain.drawing import draw_rules  # imports matplotlib
 
         model, cases, step = cast(RuleFollower, pl_module).model, case_source(trainer).sample(), trainer.global_step
         rules = model.engine.weights.exported()

@@ -12,8 +12,8 @@ from nsai.callbacks.protocols import RuleFollower, case_source
 from nsai.errors import require
 from nsai.io.atomic import replacing
 from nsai.networks.modes import evaluating
-from nsai.rules.audit import rule_counts, rule_report
 from nsai.rules.engine import RuleEngine
+from nsai.rules.learning.audit import rule_counts, rule_report
 
 log = logging.getLogger(__name__)
 

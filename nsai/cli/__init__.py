@@ -11,7 +11,7 @@ from types import ModuleType
 
 from nsai import __version__
 from nsai.errors import UserError, out_of_space, suggestion
-from nsai.io.garbage import uncollected
+from nsai.io.garbage import paused_garbage_collector
 from nsai.io.outline import printable_lines
 
 COMMANDS = {
@@ -60,7 +60,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
 def _imported(name: str) -> ModuleType:
     """Searching the imports' objects for garbage would take a fifth of a start."""
     if name not in sys.modules:
-        with uncollected():
+        with paused_garbage_collector():
             importlib.import_module(name)
             gc.freeze()
     return sys.modules[name]

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from nsai.errors import UserError, require
 from nsai.io.text import read_json_lines, read_lines
-from nsai.proofs.entailmentbank import Bank
-from nsai.proofs.judges import NamedJudge
-from nsai.proofs.official import PREFIX, SCORES, Prediction, one_step, score_trees
-from nsai.proofs.records import drawn_prediction
+from nsai.proofs.formats.entailmentbank import Bank
+from nsai.proofs.formats.records import drawn_prediction
+from nsai.proofs.scoring.judges import NamedJudge
+from nsai.proofs.scoring.official import PREFIX, SCORES, PredictedProof, one_step, score_trees
 from nsai.proofs.trees import Problem
 
 
@@ -59,13 +59,13 @@ def _score(options: argparse.Namespace) -> None:
     print(f"One step from all sentences scores {floor:.1%} overall, by the {judge.name} judge.", file=sys.stderr)
 
 
-def _official(path: Path, lines: Sequence[str], problems: Sequence[Problem]) -> list[Prediction]:
+def _official(path: Path, lines: Sequence[str], problems: Sequence[Problem]) -> list[PredictedProof]:
     for number, line in enumerate(lines, start=1):
         require(line.lstrip().startswith(PREFIX.strip()), f"{path}, line {number}: expected `{PREFIX}` and a proof.")
-    return [Prediction(line, problem.facts.by_id) for line, problem in zip(lines, problems, strict=True)]
+    return [PredictedProof(line, problem.facts.by_id) for line, problem in zip(lines, problems, strict=True)]
 
 
-def _from_json(path: Path, problems: Sequence[Problem], bank: Bank) -> list[Prediction]:
+def _from_json(path: Path, problems: Sequence[Problem], bank: Bank) -> list[PredictedProof]:
     predictions = []
     for (number, record), problem in zip(read_json_lines(path), problems, strict=False):
         place, leaves = f"{path}, line {number}", record.get("leaves", {})
@@ -89,7 +89,7 @@ def _from_json(path: Path, problems: Sequence[Problem], bank: Bank) -> list[Pred
             if text is None or (name != fact and not by_text):
                 raise UserError(f"{place}: {fact!r} is not a sentence of this task. Check --task.")
             sentences[name] = text
-        predictions.append(Prediction(record["proof"], sentences))
+        predictions.append(PredictedProof(record["proof"], sentences))
     require(len(predictions) == len(problems), f"{path} has blank lines in place of predictions.")
     return predictions
 

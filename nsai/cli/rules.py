@@ -11,8 +11,8 @@ import yaml
 
 from nsai.errors import UserError, require, suggestion
 from nsai.io.text import json_line, read_json_lines, read_text
-from nsai.rules.files import check_rules, load_rules, shipped_rules
-from nsai.rules.schema import RuleFile
+from nsai.rules.language.files import check_rules, load_rules, shipped_rules
+from nsai.rules.language.schema import RuleFile
 from nsai.rules.settings import Semantics
 from nsai.rules.trees import dependency_tree, evidence_tree
 
@@ -67,7 +67,7 @@ def _check(options: argparse.Namespace) -> None:
 def _run(options: argparse.Namespace) -> None:
     """apply the rules to each row of a table, and print JSON Lines"""
     from nsai.io.tables import TableFormat
-    from nsai.rules.running import run_rules
+    from nsai.rules.tables.running import run_rules
 
     form = TableFormat(
         options.encoding, options.delimiter, options.decimal, options.columns and options.columns.split(",")
@@ -86,7 +86,7 @@ def _graph(options: argparse.Namespace) -> None:
     if options.output is None:
         print(dependency_tree(rules))
         return
-    from nsai.rules.drawing import MAX_FACTS, draw_rules
+    from nsai.rules.explain.drawing import MAX_FACTS, draw_rules
 
     require(options.output.suffix in {".png", ".svg", ".pdf"}, "--output must end in .png, .svg or .pdf.")
     require(len(rules.facts) <= MAX_FACTS, f"A picture holds at most {MAX_FACTS} facts. Leave out --output for a tree.")
@@ -110,7 +110,7 @@ def _tree(options: argparse.Namespace) -> None:
 def _export(options: argparse.Namespace) -> None:
     """print a checkpoint's rules, with their learned weights, as a rule file"""
     from nsai.io.checkpoints import KEY, read_checkpoint
-    from nsai.rules.saved import learned_rules, written_rules
+    from nsai.rules.learning.saved import learned_rules, written_rules
 
     checkpoint = read_checkpoint(options.checkpoint)
     require("rules" in checkpoint[KEY], f"{options.checkpoint} is not a checkpoint of the rule engine.")

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nsai.errors import require
 from nsai.networks.standardize import as_float
-from nsai.transfer import sent
+from nsai.transfer import to_device
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Augmentation:
             2 * self.shift,
         ]
         draws = torch.empty(6, len(images), device=images.device).uniform_(-1, 1)
-        angle, shear, wide, tall, right, down = draws * sent(torch.tensor(amounts), images.device)[:, None]
+        angle, shear, wide, tall, right, down = draws * to_device(torch.tensor(amounts), images.device)[:, None]
         cos, sin = angle.cos(), angle.sin()
         maps = torch.stack([cos * (1 + wide), shear - sin, right, sin, cos * (1 + tall), down], dim=1)
         grid = F.affine_grid(maps.view(-1, 2, 3), list(images.shape), align_corners=False)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def uncollected() -> Iterator[None]:
+def paused_garbage_collector() -> Iterator[None]:
     """While millions of lasting objects are made, the collector would go through them again and again."""
     was_on = gc.isenabled()
     gc.disable()

@@ -17,7 +17,7 @@ from nsai.abduction.knowledge import Symbol
 from nsai.abduction.losses import consistency_loss, label_loss
 from nsai.abduction.metrics import ReadingMetrics
 from nsai.abduction.reader import SymbolReader
-from nsai.abduction.teacher import Lesson, Teacher, mean_reading
+from nsai.abduction.teacher import PseudoLabels, Teacher, mean_reading
 from nsai.datamodules import AbductionData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
@@ -115,7 +115,7 @@ class AbductiveLearner(Learner):
             log_probs = reader(inputs.to(self.device), torch.full((len(inputs),), ABSENT, device=self.device))
         return [self.reasoner.symbols[index] for index in log_probs.argmax(-1).tolist()]
 
-    def teach(self, batch: Batch, log_probs: Tensor) -> Lesson:
+    def teach(self, batch: Batch, log_probs: Tensor) -> PseudoLabels:
         return self.teacher.teach(self.reasoner, self._completed(batch), log_probs, self.frequencies, self.progress)
 
     def training_step(self, batch: Batch) -> TrainingOutput:

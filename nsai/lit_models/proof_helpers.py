@@ -13,11 +13,11 @@ from nsai.io.checkpoints import KEY
 from nsai.lit_models.base import Learner
 from nsai.networks import PairScorer
 from nsai.proofs.batches import Batch, RetrieverOutput, ScorerOutput, TrainingOutput
-from nsai.proofs.chooser import Chooser
-from nsai.proofs.examples import Examples, Pair, PairExamples, RetrieverExamples
+from nsai.proofs.examples import ExampleGenerator, Pair, PairExamples, RetrieverExamples
 from nsai.proofs.metrics import Means, leaf_recall
-from nsai.proofs.set_losses import Choice
-from nsai.proofs.set_scorer import Question
+from nsai.proofs.models.chooser import Chooser
+from nsai.proofs.models.set_losses import Choice
+from nsai.proofs.models.set_scorer import Question
 from nsai.proofs.trees import Problem, leaves_of
 
 
@@ -30,7 +30,7 @@ class ProofLearner(Learner):
     """
 
     prefers_bf16 = True
-    takes: type[Examples]
+    takes: type[ExampleGenerator]
     means: Means
 
     def setup(self, stage: str) -> None:

@@ -20,14 +20,14 @@ from nsai.networks import PairScorer
 from nsai.networks.modes import evaluating
 from nsai.prediction import Prediction
 from nsai.proofs.batches import Batch, ProverOutput, TrainingOutput
-from nsai.proofs.chooser import Chooser
 from nsai.proofs.entailer import Entailer, PointingEntailer
-from nsai.proofs.examples import EntailerExamples, Lesson
-from nsai.proofs.judges import PROXY, NamedJudge
+from nsai.proofs.examples import EntailerExamples, StepExample
+from nsai.proofs.formats.records import Explanation, drawn_prediction, prediction_record
 from nsai.proofs.metrics import ProofScores
-from nsai.proofs.records import Explanation, drawn_prediction, prediction_record
-from nsai.proofs.search import ProofSearch
-from nsai.proofs.settings import Search
+from nsai.proofs.models.chooser import Chooser
+from nsai.proofs.scoring.judges import PROXY, NamedJudge
+from nsai.proofs.search.proof_search import ProofSearch
+from nsai.proofs.settings import SearchSettings
 from nsai.proofs.trees import Problem, Proof
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ class Prover(ProofLearner):
         verifier: str | None = None,
         navigator: str | None = None,
         retriever: str | None = None,
-        search: Search = Search(),
+        search: SearchSettings = SearchSettings(),
         judge: str = PROXY,
         recompute: bool = False,
         lr: float = 5e-4,
@@ -120,7 +120,7 @@ class Prover(ProofLearner):
     def configure_callbacks(self) -> Callback:
         return ProofWriter()
 
-    def training_step(self, lessons: Batch[Lesson]) -> TrainingOutput:
+    def training_step(self, lessons: Batch[StepExample]) -> TrainingOutput:
         return self.learned(self.entailer.loss(lessons.items))
 
     def validation_step(self, problems: Batch[Problem]) -> ProverOutput:

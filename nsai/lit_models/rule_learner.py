@@ -11,24 +11,24 @@ from torch import Tensor, nn
 from nsai.datamodules import RuleData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
-from nsai.io.garbage import uncollected
+from nsai.io.garbage import paused_garbage_collector
 from nsai.lit_models.base import Learner
 from nsai.networks import PretrainedTextEncoder
 from nsai.prediction import Prediction
 from nsai.rules import RuleBase, load_rules
-from nsai.rules.binding import Binding
-from nsai.rules.calibration import Calibration, calibrated_offsets
 from nsai.rules.cases import Cases, TrainingOutput, Verdict
-from nsai.rules.editing import carried_over
 from nsai.rules.engine import RuleEngine
-from nsai.rules.evidence import Explainer
-from nsai.rules.losses import Penalties, Progress, joint_loss, pretraining_loss
-from nsai.rules.metrics import DecisionMetrics
-from nsai.rules.model import Layout, RuleModel, conclusions_of
-from nsai.rules.perception import Perception, width_of
-from nsai.rules.prediction import Explanation, predictions
-from nsai.rules.saved import LOGITS, learned_rules, written_rules
+from nsai.rules.explain.evidence import Explainer
+from nsai.rules.explain.prediction import Explanation, predictions
+from nsai.rules.learning.calibration import Calibration, calibrated_offsets
+from nsai.rules.learning.editing import carried_over
+from nsai.rules.learning.losses import Penalties, Progress, joint_loss, pretraining_loss
+from nsai.rules.learning.metrics import DecisionMetrics
+from nsai.rules.learning.model import Layout, RuleModel, conclusions_of
+from nsai.rules.learning.perception import Perception, width_of
+from nsai.rules.learning.saved import LOGITS, learned_rules, written_rules
 from nsai.rules.settings import Learning, Semantics
+from nsai.rules.tables.binding import Binding
 
 
 class RuleLearner(Learner):
@@ -188,7 +188,7 @@ class RuleLearner(Learner):
         self._explainer = Explainer(self.binding, self.model.engine.weights.exported()) if self.explains else None
 
     def predict_step(self, cases: Cases) -> list[Prediction[Explanation | None]]:
-        with uncollected():
+        with paused_garbage_collector():
             return list(predictions(self.model, self._explainer, cases)) if cases else []
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from nsai.errors import require
 from nsai.networks.memo import Memo
 from nsai.networks.pretrained import Pretrained
-from nsai.transfer import sent
+from nsai.transfer import to_device
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class PretrainedText(Pretrained):
 
     def padded(self, rows: Sequence[Sequence[int]], filler: int = 0) -> Tensor:
         width = max(map(len, rows))
-        return sent(torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows]), self.loaded().device)
+        return to_device(torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows]), self.loaded().device)
 
     def inputs(self, ids: Sequence[Sequence[int]]) -> dict[str, Tensor]:
         return {
@@ -102,7 +102,7 @@ class PretrainedTextEncoder(PretrainedText):
         self.memo = Memo(self._encode_in_groups, _KEPT_TEXTS)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
-        return sent(torch.stack(self.memo(texts)), self.loaded().device) if self.frozen else self._encode(texts)
+        return to_device(torch.stack(self.memo(texts)), self.loaded().device) if self.frozen else self._encode(texts)
 
     def _encode_in_groups(self, texts: Sequence[str]) -> list[Tensor]:
         vectors: dict[int, Tensor] = {}

@@ -5,7 +5,7 @@ from typing import Generic, TypedDict, TypeVar
 
 from torch import Tensor
 
-from nsai.proofs.chooser import Chosen
+from nsai.proofs.models.chooser import Chosen
 from nsai.proofs.trees import Proof
 
 T = TypeVar("T")

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from torch import Tensor, nn
 
 from nsai.errors import require
-from nsai.proofs.chooser import Chooser
-from nsai.proofs.examples import Lesson
-from nsai.proofs.set_scorer import Question
+from nsai.proofs.examples import StepExample
+from nsai.proofs.models.chooser import Chooser
+from nsai.proofs.models.set_scorer import Question
+from nsai.proofs.models.words import stems_of
+from nsai.proofs.models.writer import MOST_SENTENCES, Mark, Piece, Prompt, Writer, Written
 from nsai.proofs.trees import Sentences, Step
-from nsai.proofs.words import stems_of
-from nsai.proofs.writer import MOST_SENTENCES, Mark, Piece, Prompt, Writer, Written
 
 
 class Draft(NamedTuple):
@@ -45,7 +45,7 @@ class Entailer(nn.Module, ABC):
         self.writer.loaded()
 
     @abstractmethod
-    def loss(self, lessons: Sequence[Lesson]) -> dict[str, Tensor]:
+    def loss(self, lessons: Sequence[StepExample]) -> dict[str, Tensor]:
         """The named parts of the loss."""
 
     def draft(self, questions: Sequence[Question], beams: int) -> list[list[Draft]]:
@@ -70,7 +70,7 @@ class TextEntailer(Entailer):
     def __init__(self, name: str = "google/flan-t5-small", dropout: float = 0.0) -> None:
         super().__init__(name, dropout)
 
-    def loss(self, lessons: Sequence[Lesson]) -> dict[str, Tensor]:
+    def loss(self, lessons: Sequence[StepExample]) -> dict[str, Tensor]:
         prompts, answers = [], []
         for (question, _), step in lessons:
             prompts.append(_prompt(question.goal, question.pool))
@@ -115,7 +115,7 @@ class PointingEntailer(Entailer):
         super().loaded()
         self.chooser.loaded()
 
-    def loss(self, lessons: Sequence[Lesson]) -> dict[str, Tensor]:
+    def loss(self, lessons: Sequence[StepExample]) -> dict[str, Tensor]:
         losses = {}
         if choices := [choice for choice, _ in lessons if len(choice.question.pool) > 2]:
             losses["choosing"] = self.chooser.loss(choices)

@@ -9,10 +9,10 @@ from random import Random
 from typing import Any, ClassVar, NamedTuple
 
 from nsai.errors import require
-from nsai.proofs.set_losses import Choice
-from nsai.proofs.set_scorer import Question
+from nsai.proofs.models.set_losses import Choice
+from nsai.proofs.models.set_scorer import Question
+from nsai.proofs.models.words import stems_of
 from nsai.proofs.trees import Facts, Problem, Sentences, Step, leaves_of, subtrees
-from nsai.proofs.words import stems_of
 
 _MOST_EXPANDED = 4
 _MOST_LEAVES = 8
@@ -20,7 +20,7 @@ _SIMILAR = 3
 _STRANGERS, _SPARE_FACTS = 50, 25
 
 
-class Lesson(NamedTuple):
+class StepExample(NamedTuple):
     """A state of a proof, the premises of each step that could come next, and the one that does."""
 
     choice: Choice
@@ -37,7 +37,7 @@ def verifier_input(premises: Sequence[str], conclusion: str) -> tuple[str, str]:
     return " ".join(f"{premise.rstrip('. ')}." for premise in premises), conclusion
 
 
-class Examples(ABC):
+class ExampleGenerator(ABC):
     """A kind of training example.
 
     Attributes:
@@ -54,7 +54,7 @@ class Examples(ABC):
 
 
 @dataclass(frozen=True)
-class EntailerExamples(Examples):
+class EntailerExamples(ExampleGenerator):
     """Each step of a tree, in a random valid order, with the sentences shuffled.
 
     Args:
@@ -73,13 +73,13 @@ class EntailerExamples(Examples):
     def __post_init__(self) -> None:
         require(0 <= self.expand <= 1, f"expand is a chance, from 0 to 1, not {self.expand}.")
 
-    def draw(self, problems: Sequence[Problem], rng: Random) -> Iterator[Lesson]:
+    def draw(self, problems: Sequence[Problem], rng: Random) -> Iterator[StepExample]:
         for problem in problems:
             for tree in subtrees(problem.steps)[0 if self.subgoals else -1 :]:
                 spare = _spare_facts(problem.facts, tree, rng) if self.distractors else []
                 yield from self._lessons(tree, spare, tree[-1].conclusion != problem.hypothesis, rng)
 
-    def _lessons(self, tree: Sequence[Step], spare: Sequence[str], subgoal: bool, rng: Random) -> Iterator[Lesson]:
+    def _lessons(self, tree: Sequence[Step], spare: Sequence[str], subgoal: bool, rng: Random) -> Iterator[StepExample]:
         leaves, pending = leaves_of(tree), list(tree)
         known = list(leaves)
         while pending:
@@ -96,13 +96,13 @@ class EntailerExamples(Examples):
             rng.shuffle(facts)
             question = Question(tree[-1].conclusion, (*facts, *derived), frozenset(derived), subgoal)
             answers = tuple(tuple(sorted(one.premises)) for one in (ready if taught is step else [taught]))
-            yield Lesson(Choice(question, answers), taught)
+            yield StepExample(Choice(question, answers), taught)
             pending.remove(step)
             known.append(step.conclusion)
 
 
 @dataclass(frozen=True)
-class RetrieverExamples(Examples):
+class RetrieverExamples(ExampleGenerator):
     """The leaves of each tree and subtree, to be found among its problem's facts.
 
     Args:
@@ -127,7 +127,7 @@ class RetrieverExamples(Examples):
                     yield Choice(question, (tuple(sorted(leaves)),))
 
 
-class PairExamples(Examples):
+class PairExamples(ExampleGenerator):
     """Pairs of texts, each with a label from 0 to 1."""
 
     def for_evaluation(self, problems: Sequence[Problem]) -> Sequence[Pair]:

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from nsai.proofs.judges import NamedJudge
-from nsai.proofs.official import SCORES, as_prediction, one_step, score_trees
-from nsai.proofs.search import REASONS, RETRIEVED
+from nsai.proofs.scoring.judges import NamedJudge
+from nsai.proofs.scoring.official import SCORES, as_prediction, one_step, score_trees
+from nsai.proofs.search.proof_search import REASONS, RETRIEVED
 from nsai.proofs.trees import Problem, Proof, leaves_of
 from nsai.ratios import ratios_of
 

@@ -7,7 +7,7 @@ from nsai.errors import require
 
 
 @dataclass(frozen=True)
-class Search:
+class SearchSettings:
     """None of these needs retraining.
 
     Args:

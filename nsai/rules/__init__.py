@@ -3,7 +3,7 @@
 The engine is `nsai.rules.engine.RuleEngine`.
 """
 
-from nsai.rules.files import load_rules
-from nsai.rules.rulebase import RuleBase
+from nsai.rules.language.files import load_rules
+from nsai.rules.language.rulebase import RuleBase
 
 __all__ = ["RuleBase", "load_rules"]

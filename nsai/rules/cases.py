@@ -6,8 +6,8 @@ from typing import NamedTuple, Self, TypedDict
 import torch
 from torch import Tensor
 
-from nsai.rules.inference import Inference
-from nsai.transfer import sent_fields
+from nsai.rules.engine.inference import Inference
+from nsai.transfer import tensor_fields_on
 
 
 class Cases(NamedTuple):
@@ -40,7 +40,7 @@ class Cases(NamedTuple):
 
     def to(self, device: torch.device) -> Self:
         unknowns = math.isnan(self.observed.sum()) if self.unknowns is None else self.unknowns
-        return self._replace(**sent_fields(self, device), unknowns=unknowns)  # type: ignore[arg-type]
+        return self._replace(**tensor_fields_on(self, device), unknowns=unknowns)  # type: ignore[arg-type]
 
 
 class Verdict(TypedDict):

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from nsai.io.outline import outline
-from nsai.rules.rulebase import RuleBase
-from nsai.rules.schema import Premise
+from nsai.rules.language.rulebase import RuleBase
+from nsai.rules.language.schema import Premise
 
 
 def evidence_tree(evidence: Mapping[str, Mapping[str, Any]], lines: int | None = None) -> str:

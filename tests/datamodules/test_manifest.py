@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from nsai.abduction import KnowledgeBase, Reasoner
+from nsai.abduction.inputs.manifest import Manifest
+from nsai.abduction.inputs.rows import examples_of
 from nsai.abduction.tasks import Addition, Arithmetic, DigitSum, Luhn
-from nsai.datamodules.abduction.manifest import Manifest
-from nsai.datamodules.abduction.rows import examples_of
 from nsai.errors import UserError
 from nsai.io.tables import TableFormat
 

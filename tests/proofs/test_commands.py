@@ -8,8 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from nsai.cli import main
 from nsai.cli.configs import shipped
 from nsai.lit_models import Prover
-from nsai.proofs.entailmentbank import Bank
-from nsai.proofs.official import SCORES
+from nsai.proofs.formats.entailmentbank import Bank
+from nsai.proofs.scoring.official import SCORES
 from tests.proofs.samples import problems, write_trees
 
 QUIET = "--trainer.enable_progress_bar=false"

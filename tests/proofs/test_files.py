@@ -5,8 +5,8 @@ import pytest
 
 from nsai.errors import UserError
 from nsai.proofs import Step
-from nsai.proofs.files import read_facts, read_problems
-from nsai.proofs.records import drawn, tree_record
+from nsai.proofs.formats.files import read_facts, read_problems
+from nsai.proofs.formats.records import drawn, tree_record
 
 SENTENCES = ["Crème: sent3 -> b; c", "mammals have lungs", "lungs breathe air"]
 CLEAN = {

@@ -14,17 +14,17 @@ from transformers import (
 
 from nsai.errors import UserError
 from nsai.networks import PairScorer
-from nsai.proofs import Facts, Search
-from nsai.proofs.chooser import Chooser
-from nsai.proofs.decoding import beam_search
+from nsai.proofs import Facts, SearchSettings
 from nsai.proofs.entailer import Draft, Malformed, PointingEntailer, TextEntailer
 from nsai.proofs.examples import EntailerExamples, RetrieverExamples
-from nsai.proofs.judges import NamedJudge
-from nsai.proofs.search import ProofSearch
-from nsai.proofs.set_scorer import Question
+from nsai.proofs.models.chooser import Chooser
+from nsai.proofs.models.decoding import beam_search
+from nsai.proofs.models.set_scorer import Question
+from nsai.proofs.models.words import WordEncoder
+from nsai.proofs.models.writer import Mark, Writer
+from nsai.proofs.scoring.judges import NamedJudge
+from nsai.proofs.search.proof_search import ProofSearch
 from nsai.proofs.trees import leaves_of
-from nsai.proofs.words import WordEncoder
-from nsai.proofs.writer import Mark, Writer
 from tests.proofs.samples import NOUNS, problems
 
 PAIRS = [("bab is a kok", "every kok has a mim ."), ("tut", "zez is a bab"), ("every bab is a tut has a zez", "kok")]
@@ -160,7 +160,7 @@ def test_an_entailer_learns_the_trees_that_it_is_shown(tiny, kind):
     trained(entailer, lambda _: sum(entailer.loss(lessons).values()), range(80))
     shown = [Facts.numbered(lesson.choice.question.pool) for lesson in lessons[::2]]
     asked = [dataclasses.replace(tree, facts=facts) for tree, facts in zip(trees, shown, strict=True)]
-    for proof in ProofSearch(entailer, settings=Search(use_all=True))(asked):
+    for proof in ProofSearch(entailer, settings=SearchSettings(use_all=True))(asked):
         assert [(set(step.premises), step.conclusion) for step in proof.steps] == [
             (set(premises), conclusion) for premises, conclusion in proof.problem.steps
         ]

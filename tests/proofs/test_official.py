@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsai.proofs import Facts, Step
-from nsai.proofs.entailmentbank import Bank
-from nsai.proofs.judges import NamedJudge
-from nsai.proofs.official import Prediction, as_prediction, as_reference, one_step, score_trees
+from nsai.proofs.formats.entailmentbank import Bank
+from nsai.proofs.scoring.judges import NamedJudge
+from nsai.proofs.scoring.official import PredictedProof, as_prediction, as_reference, one_step, score_trees
 from nsai.proofs.trees import Reference
 
 PROXY = NamedJudge("proxy")
@@ -25,7 +25,7 @@ def test_every_case_scores_as_with_the_official_scorer(real_data):
     for case in cases:
         tables = case.get("gold_sentences", {}), case.get("gold_intermediates", {})
         reference = Reference(case["hypothesis"], case["gold_proof"], *tables, by_text=case["task"] == 3)
-        [score] = score_trees([Prediction(case["prediction"], case.get("pred_sentences", {}))], [reference], PROXY)
+        [score] = score_trees([PredictedProof(case["prediction"], case.get("pred_sentences", {}))], [reference], PROXY)
         expected = case["expected"]
         for part in ("leaves", "steps", "intermediates"):
             ours = getattr(score, part)
@@ -38,7 +38,7 @@ def test_every_case_scores_as_with_the_official_scorer(real_data):
 def test_the_floor_and_gold_against_itself_are_the_known_figures(real_data, split, floor, gold):
     problems = Bank().problems(1, split)
     assert overall(list(map(one_step, problems)), problems) == floor
-    assert overall([Prediction(problem.reference.proof, {}) for problem in problems], problems) == gold
+    assert overall([PredictedProof(problem.reference.proof, {}) for problem in problems], problems) == gold
 
 
 @pytest.mark.parametrize("task", [1, 2, 3])
@@ -72,5 +72,5 @@ def test_a_users_tree_is_right_against_itself_whatever_its_text(words):
 )
 def test_any_text_gets_a_score(pieces, by_text):
     reference = Reference("h", "sent1 & sent2 -> hypothesis; ", {"sent1": "a", "sent2": "b"}, {}, by_text)
-    [score] = score_trees([Prediction("".join(pieces), {"sent1": "a"})], [reference], PROXY)
+    [score] = score_trees([PredictedProof("".join(pieces), {"sent1": "a"})], [reference], PROXY)
     assert score.leaves.recall in {0, 0.5}

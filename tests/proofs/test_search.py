@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsai.errors import UserError
-from nsai.proofs import Facts, Problem, Search, Step
-from nsai.proofs.chooser import Chosen
+from nsai.proofs import Facts, Problem, SearchSettings, Step
 from nsai.proofs.entailer import Draft, Entailer, Malformed, Proposal
-from nsai.proofs.search import ProofSearch
+from nsai.proofs.models.chooser import Chosen
+from nsai.proofs.search.proof_search import ProofSearch
 from nsai.proofs.trees import leaves_of, needed_steps
 
 PROBLEM = Problem(1, "h", Facts.numbered(list("abc")))
@@ -50,7 +50,7 @@ TWO_WAYS = Scripted(("ab", "x", 0.9), ("bc", "y", 0.6), ("xc", "h", 0.1), ("ay",
 
 def test_a_step_scores_as_in_the_source():
     verifier, navigator = scorer({"x": 0.2, "y": 0.7, "h": 0.8}, 1), scorer({"x": 0.5, "y": 0.6}, 0)
-    [proof] = ProofSearch(TWO_WAYS, verifier, navigator, settings=Search(blend="sum", trees=1))([PROBLEM])
+    [proof] = ProofSearch(TWO_WAYS, verifier, navigator, settings=SearchSettings(blend="sum", trees=1))([PROBLEM])
     assert [step[2:] for step in proof.steps] == [pytest.approx((0.6, 0.7, 0.6)), pytest.approx((0.9, 0.8, 1.0))]
     assert proof.confidence == pytest.approx((0.24 + 0.21 + 0.18) * (0.36 + 0.24 + 0.3))
     assert not proof.weak
@@ -62,25 +62,25 @@ def test_a_step_scores_as_in_the_source():
 )
 def test_a_weight_of_nought_takes_a_score_out(weights, best):
     verifier, navigator = scorer({"x": 0.2, "y": 0.7}, 1), scorer({"x": 0.9, "y": 0.6}, 0)
-    [proof] = ProofSearch(TWO_WAYS, verifier, navigator, settings=Search(trees=1, **weights))([PROBLEM])
+    [proof] = ProofSearch(TWO_WAYS, verifier, navigator, settings=SearchSettings(trees=1, **weights))([PROBLEM])
     assert conclusions(proof) == f"{best}h"
 
 
 def test_the_last_step_can_take_its_premises_r():
     navigator = scorer({"a": 0.2, "y": 0.6}, 0)
-    [proof] = ProofSearch(TWO_WAYS, None, navigator, settings=Search(last_r="premises"))([PROBLEM])
+    [proof] = ProofSearch(TWO_WAYS, None, navigator, settings=SearchSettings(last_r="premises"))([PROBLEM])
     assert proof.steps[-1].r == pytest.approx(0.4)
 
 
 def test_several_trees_get_past_a_tempting_first_step():
-    greedy, wide = (ProofSearch(TWO_WAYS, settings=Search(trees=trees))([PROBLEM])[0] for trees in (1, 2))
+    greedy, wide = (ProofSearch(TWO_WAYS, settings=SearchSettings(trees=trees))([PROBLEM])[0] for trees in (1, 2))
     assert (conclusions(greedy), greedy.weak) == ("xh", True)
     assert (conclusions(wide), wide.confidence) == ("yh", pytest.approx(0.54))
 
 
 def test_bad_steps_are_dropped_and_counted():
     entailer = Scripted(("a", "x", 1), ("ab", "A.", 1), ("ab", "h", 1), ("ab", "x", 0.5), ("xc", "other words", 0.5))
-    [proof] = ProofSearch(entailer, settings=Search(use_all=True))([PROBLEM])
+    [proof] = ProofSearch(entailer, settings=SearchSettings(use_all=True))([PROBLEM])
     assert proof.rejections == {"too_few_premises": 1, "copied_premise": 1, "unused_leaves": 1}
     assert conclusions(proof) == "xh"
 
@@ -98,7 +98,7 @@ def test_a_search_that_finds_no_end_gives_a_marked_tree():
 
 def test_proofs_advance_together_and_no_pair_is_scored_twice():
     asked, entailer = [], Scripted(*TWO_WAYS.steps)
-    ProofSearch(entailer, scorer({}, 1, asked), settings=Search(exhaustive=True))([PROBLEM] * 5)
+    ProofSearch(entailer, scorer({}, 1, asked), settings=SearchSettings(exhaustive=True))([PROBLEM] * 5)
     assert [len(pools) for pools in entailer.pools] == [5, 10]
     assert len(asked) == len(set(asked)) == 4
 
@@ -111,7 +111,7 @@ def test_passing_over_hopeless_steps_finds_the_same_proofs(blend, trees):
         steps = [(rng.sample("abcdewxyz", 2), rng.choice("wxyzwxyzh"), rng.random()) for _ in range(60)]
         scorers = [scorer({text: rng.random() for text in "wxyzh"}, side) for side in (1, 0)]
         [lazy], [full] = (
-            ProofSearch(Scripted(*steps), *scorers, settings=Search(blend=blend, trees=trees, exhaustive=all_))(
+            ProofSearch(Scripted(*steps), *scorers, settings=SearchSettings(blend=blend, trees=trees, exhaustive=all_))(
                 [problem]
             )
             for all_ in (False, True)
@@ -129,14 +129,16 @@ class Retriever:
 
 def test_a_less_likely_leaf_set_wins_with_a_better_proof():
     entailer, problem = Scripted(("ab", "x", 0.3), ("abd", "h", 0.9)), Problem(1, "h", Facts.numbered(list("abcd")))
-    one, two = (ProofSearch(entailer, retriever=Retriever(), settings=Search(plans=n))([problem])[0] for n in (1, 2))
+    one, two = (
+        ProofSearch(entailer, retriever=Retriever(), settings=SearchSettings(plans=n))([problem])[0] for n in (1, 2)
+    )
     assert leaves_of(one.steps) == ("a", "b")
     assert (leaves_of(two.steps), two.confidence) == (("a", "b", "d"), pytest.approx(0.36))
 
 
 def test_without_plans_facts_are_retrieved_before_each_step():
     entailer, problem = Scripted(("ab", "x", 0.9), ("xd", "h", 0.9)), Problem(1, "h", Facts.numbered(list("abcd")))
-    [proof] = ProofSearch(entailer, retriever=Retriever(), settings=Search(plans=0, shown=2))([problem])
+    [proof] = ProofSearch(entailer, retriever=Retriever(), settings=SearchSettings(plans=0, shown=2))([problem])
     assert entailer.pools == [[("a", "b")], [("d", "c", "x")]]
     assert conclusions(proof) == "xh"
 
@@ -164,7 +166,7 @@ class Erratic:
 @given(st.integers(0, 10**6), st.integers(1, 8), st.booleans(), st.booleans(), st.integers(1, 4))
 def test_whatever_is_proposed_the_result_is_a_tree(seed, count, use_all, keep_used, max_steps):
     facts = Facts.numbered(list("abcdefgh"[:count]))
-    settings = Search(use_all=use_all, keep_used=keep_used, max_steps=max_steps)
+    settings = SearchSettings(use_all=use_all, keep_used=keep_used, max_steps=max_steps)
     [proof] = ProofSearch(Erratic(seed), settings=settings)([Problem(1, "h", facts)])
     assert proof.steps[-1].conclusion == "h"
     assert all(step.premises for step in proof.steps)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from nsai.errors import UserError
 from nsai.io.cells import Numbers
-from nsai.rules import columns
-from nsai.rules.conditions import Condition
+from nsai.rules.language.conditions import Condition
+from nsai.rules.tables import columns
 
 UNKNOWN = pytest.approx(math.nan, nan_ok=True)
 

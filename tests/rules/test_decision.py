@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from nsai.rules import load_rules
-from nsai.rules.audit import rule_counts, rule_report
-from nsai.rules.calibration import calibrated_offsets
-from nsai.rules.decision import Decision
 from nsai.rules.engine import RuleEngine
+from nsai.rules.learning.audit import rule_counts, rule_report
+from nsai.rules.learning.calibration import calibrated_offsets
+from nsai.rules.learning.decision import Decision
 
 BASE = load_rules(
     {

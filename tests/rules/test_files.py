@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from nsai.errors import UserError
 from nsai.io.documents import read_document
 from nsai.rules import load_rules
-from nsai.rules.files import check_rules, shipped_rules
+from nsai.rules.language.files import check_rules, shipped_rules
 
 FAULTY = """\
 facts:

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from nsai.abduction import Batch, Examples, Reasoner
 from nsai.abduction.examples import ABSENT
-from nsai.datamodules.abduction.manifest import Manifest
-from nsai.datamodules.abduction.rows import Row, examples_of
+from nsai.abduction.inputs.manifest import Manifest
+from nsai.abduction.inputs.rows import Row, examples_of
 from nsai.datamodules.augmentation import Augmentation
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches

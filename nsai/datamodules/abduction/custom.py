@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from nsai.abduction import Examples
+from nsai.abduction.inputs.rows import examples_of
 from nsai.datamodules.abduction.base import AbductionData
-from nsai.datamodules.abduction.rows import examples_of
 from nsai.datamodules.base import Split, held_out
 from nsai.errors import UserError, require
 from nsai.io.images import read_image

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from nsai.abduction import Examples
 from nsai.abduction.examples import ABSENT
+from nsai.abduction.inputs.rows import padded
 from nsai.abduction.results import matches
 from nsai.abduction.tasks import Arithmetic
 from nsai.datamodules.abduction.handwriting import Handwriting
-from nsai.datamodules.abduction.rows import padded
 from nsai.datamodules.base import Split, held_out
 from nsai.errors import UserError
 from nsai.io.archives import DAMAGE, files_under, members

@@ -11,11 +11,11 @@ from torch import Tensor
 from nsai.datamodules.augmentation import Augmentation
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
-from nsai.datamodules.fewshot.files import class_folders, images_under
-from nsai.datamodules.image_files import decoded
 from nsai.errors import UserError, require
 from nsai.fewshot import Corruption, Episode, EpisodeSampler, ImageBatch, ImageSet, Queries, Trials
+from nsai.fewshot.folders import class_folders, images_under
 from nsai.fewshot.images import images_at_once
+from nsai.io.image_files import decoded
 from nsai.io.images import read_image
 
 _MOST_ON_DEVICE = 2**31  # bytes

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from nsai.datamodules.base import Split
 from nsai.datamodules.fewshot.benchmark import Benchmark
-from nsai.datamodules.image_files import decoded
 from nsai.errors import UserError, require
 from nsai.fewshot import ImageSet
 from nsai.io.archives import DAMAGE, files_under, members
 from nsai.io.cache import cached
 from nsai.io.datasets import Source
+from nsai.io.image_files import decoded
 
 LISTS = "https://github.com/twitter-research/meta-learning-lstm/tree/master/data/miniImagenet"
 SOURCE = Source("miniimagenet", ["train.csv", "miniimagenet_84_1of3.tar.gz", "miniimagenet.zip"], LISTS)

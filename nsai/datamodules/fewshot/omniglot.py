@@ -9,11 +9,11 @@ from torch import Tensor
 
 from nsai.datamodules.base import Split
 from nsai.datamodules.fewshot.benchmark import Benchmark
-from nsai.datamodules.image_files import decoded
 from nsai.fewshot import ImageSet
 from nsai.io.archives import DAMAGE, files_under, members
 from nsai.io.cache import cached
 from nsai.io.datasets import Source
+from nsai.io.image_files import decoded
 from nsai.io.images import is_image
 
 PUBLISHER = "https://github.com/brendenlake/omniglot/raw/master/python"

@@ -12,8 +12,8 @@ from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
 from nsai.errors import require
 from nsai.proofs.batches import Batch
-from nsai.proofs.examples import Examples
-from nsai.proofs.files import read_facts, read_problems
+from nsai.proofs.examples import ExampleGenerator
+from nsai.proofs.formats.files import read_facts, read_problems
 from nsai.proofs.trees import Facts, Problem
 
 
@@ -22,7 +22,7 @@ class ProofData(Data):
 
     def __init__(
         self,
-        examples: Examples,
+        examples: ExampleGenerator,
         facts: Path | None,
         train_fraction: float,
         batch_size: int,

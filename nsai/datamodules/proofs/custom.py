@@ -6,8 +6,8 @@ from pathlib import Path
 from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.proofs.base import ProofData
 from nsai.errors import UserError
-from nsai.proofs.examples import EntailerExamples, Examples
-from nsai.proofs.files import read_problems
+from nsai.proofs.examples import EntailerExamples, ExampleGenerator
+from nsai.proofs.formats.files import read_problems
 from nsai.proofs.trees import Problem
 
 
@@ -34,7 +34,7 @@ class ProofFiles(ProofData):
         test: Path | None = None,
         facts: Path | None = None,
         val_fraction: float = 0.15,
-        examples: Examples = EntailerExamples(),
+        examples: ExampleGenerator = EntailerExamples(),
         train_fraction: float = 1.0,
         batch_size: int = 16,
         eval_batch_size: int = 64,

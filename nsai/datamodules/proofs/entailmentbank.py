@@ -7,8 +7,8 @@ from typing import Literal
 from nsai.datamodules.base import Split
 from nsai.datamodules.proofs.base import ProofData
 from nsai.errors import require
-from nsai.proofs.entailmentbank import Bank
-from nsai.proofs.examples import EntailerExamples, Examples
+from nsai.proofs.examples import EntailerExamples, ExampleGenerator
+from nsai.proofs.formats.entailmentbank import Bank
 from nsai.proofs.trees import Facts, Problem, leaves_of
 
 
@@ -32,7 +32,7 @@ class EntailmentBank(ProofData):
         self,
         task: Literal[1, 2, 3] = 1,
         corpus: bool = False,
-        examples: Examples = EntailerExamples(),
+        examples: ExampleGenerator = EntailerExamples(),
         facts: Path | None = None,
         train_fraction: float = 1.0,
         batch_size: int = 32,

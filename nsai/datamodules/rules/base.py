@@ -13,16 +13,16 @@ from torch import Tensor
 
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
-from nsai.datamodules.image_files import listed_images
-from nsai.datamodules.rules.features import encode, measure
 from nsai.errors import UserError, require, suggestion
+from nsai.io.image_files import listed_images
 from nsai.io.images import read_image
 from nsai.io.tables import TableFormat, column_key
 from nsai.rules import RuleBase
-from nsai.rules.binding import Binding, named_columns, perceived_in
 from nsai.rules.cases import Cases
-from nsai.rules.columns import Columns, read_columns
-from nsai.rules.evidence import cases_at_once
+from nsai.rules.explain.evidence import cases_at_once
+from nsai.rules.tables.binding import Binding, named_columns, perceived_in
+from nsai.rules.tables.columns import Columns, read_columns
+from nsai.rules.tables.features import encode, measure
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,8 @@ from nsai.io.datasets import Source
 from nsai.io.tables import TableFormat, read_table
 from nsai.io.text import read_lines
 from nsai.rules import RuleBase, load_rules
-from nsai.rules.columns import Columns
-from nsai.rules.files import shipped_rules
+from nsai.rules.language.files import shipped_rules
+from nsai.rules.tables.columns import Columns
 
 _UCI = "https://archive.ics.uci.edu/dataset"
 _TREC = "https://github.com/awasthiabhijeet/Learning-From-Rules/tree/master/data/TREC"

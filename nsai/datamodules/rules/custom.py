@@ -11,8 +11,8 @@ from nsai.datamodules.rules.base import RuleData
 from nsai.errors import UserError
 from nsai.io.tables import column_key
 from nsai.rules import RuleBase
-from nsai.rules.binding import Binding, named_columns
-from nsai.rules.columns import Columns
+from nsai.rules.tables.binding import Binding, named_columns
+from nsai.rules.tables.columns import Columns
 
 _ALL_ROWS = 2**62
 _FEWEST_TO_HOLD_OUT = 10

@@ -55,7 +55,7 @@ def test_images_are_decoded_once_until_one_changes(monkeypatch):
 
 def test_a_folder_too_large_for_memory_is_gathered_on_disk(monkeypatch):
     in_memory = folders({0: 3, 1: 3}).images("train").images
-    monkeypatch.setattr("nsai.datamodules.image_files._MOST_IN_MEMORY", 0)
+    monkeypatch.setattr("nsai.io.image_files._MOST_IN_MEMORY", 0)
     monkeypatch.setattr(torch.Tensor, "new_empty", None)
     copy = ImageFolders(support=digit_folders("copy", {0: 3, 1: 3}), size=8, channels=1)
     assert torch.equal(copy.images("train").images, in_memory)

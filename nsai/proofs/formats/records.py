@@ -1,0 +1,76 @@
+"""Proofs as JSON records, and drawn as text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from nsai.io.outline import outline
+from nsai.prediction import Prediction
+from nsai.proofs.scoring.official import HYPOTHESIS, as_prediction, named_steps
+from nsai.proofs.trees import Facts, Proof, ScoredStep, Step, leaves_of
+
+
+class Explanation(TypedDict):
+    cut_off: bool
+    weak: bool
+    rejections: dict[str, int]
+
+
+def tree_record(steps: Sequence[Step | ScoredStep], facts: Facts) -> dict[str, Any]:
+    """In the format that `read_problems` reads."""
+    return {
+        "hypothesis": steps[-1].conclusion,
+        "sentences": {facts.id_of[leaf]: leaf for leaf in leaves_of(steps)},
+        "steps": [
+            {"premises": premises, "id": name, "conclusion": step.conclusion} | _scores(step)
+            for step, (premises, name) in zip(steps, named_steps(steps, facts.id_of), strict=True)
+        ],
+    }
+
+
+def prediction_record(proof: Proof) -> Prediction[Explanation]:
+    tree = tree_record(proof.steps, proof.problem.facts)
+    return {
+        "id": proof.problem.id,
+        "prediction": tree,
+        "confidence": round(proof.confidence, 4),
+        "explanation": {"cut_off": proof.cut_off, "weak": proof.weak, "rejections": proof.rejections},
+    }
+
+
+def scoring_record(proof: Proof) -> dict[str, Any]:
+    """The proof in the official notation, with the id of the fact behind each leaf, and none of the facts' text."""
+    line, sentences = as_prediction(proof.steps, proof.problem.facts)
+    leaves = {name: proof.problem.facts.id_of[text] for name, text in sentences.items()}
+    marks = {"cut_off": proof.cut_off, "weak": proof.weak, "facts": proof.problem.facts.checksum}
+    return {"id": proof.problem.id, "proof": line, "leaves": leaves, **marks}
+
+
+def drawn_prediction(record: Mapping[str, Any]) -> str:
+    marks = [mark.replace("_", " ") for mark in ("cut_off", "weak") if record["explanation"][mark]]
+    title = ", ".join([f"{record['id']!r}: confidence {record['confidence']:.2f}", *marks])
+    return f"{title}\n{drawn(record['prediction'])}"
+
+
+def drawn(tree: Mapping[str, Any]) -> str:
+    """A conclusion that several steps use is unfolded only where it first appears."""
+    steps = {step["id"]: step for step in tree["steps"]}
+    unfolded = set()
+
+    def expand(name: str) -> tuple[str, Sequence[str]]:
+        if name not in steps:
+            return f"{name}: {tree['sentences'][name]}", []
+        step = steps[name]
+        line = step["conclusion"] if name == HYPOTHESIS else f"{name}: {step['conclusion']}"
+        if name in unfolded:
+            return f"{line}  (as above)", []
+        unfolded.add(name)
+        scores = "  ".join(f"{key.upper()} {step[key]:.2f}" for key in "pvr" if step.get(key) is not None)
+        return f"{line}  [{scores}]" if scores else line, step["premises"]
+
+    return "\n".join(outline(tree["steps"][-1]["id"], expand))
+
+
+def _scores(step: Step | ScoredStep) -> dict[str, float | None]:
+    if not isinstance(step, ScoredStep):
+        return {}
+    return {key: score and round(score, 4) for key, score in zip("pvr", step[2:], strict=True)}

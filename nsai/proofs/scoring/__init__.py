@@ -1,0 +1,1 @@
+"""EntailmentBank's official score, and the judges of conclusions."""

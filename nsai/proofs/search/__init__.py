@@ -1,0 +1,5 @@
+"""The search for proofs."""
+
+from nsai.proofs.search.proof_search import ProofSearch
+
+__all__ = ["ProofSearch"]

@@ -1,0 +1,1 @@
+"""Evidence chains, predictions and pictures of a rule base."""

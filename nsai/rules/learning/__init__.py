@@ -1,0 +1,1 @@
+"""A rule model that learns: perception, decisions, losses and scores."""

@@ -1,0 +1,1 @@
+"""From a table to the facts, labels and network inputs of its cases."""
