@@ -1,16 +1,47 @@
-"""Scores kept as a numerator and a denominator, which add up exactly across batches and ranks."""
+"""Scores that are kept as a numerator and a denominator, which add up exactly across batches and ranks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 
 
-def ratio_sums(pairs: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
-    """``[2, scores]``, from each score's numerator terms and denominator terms."""
-    return torch.stack([torch.stack([terms.sum().float() for terms in pair]) for pair in pairs], dim=1)
+class RatioMetric(Metric):
+    """Named scores of the form ``Σ numerator terms / Σ denominator terms``.
 
+    A subclass's ``update`` works out the terms of a batch, and passes them to `add`.
 
-def ratios_of(names: Sequence[str], sums: Tensor) -> dict[str, Tensor]:
-    """A score with nothing to count is left out."""
-    return {name: total / count for name, (total, count) in zip(names, sums.T, strict=True) if count}
+    Args:
+        names: The name of each score.
+    """
+
+    sums: Tensor  # [2, scores]: the numerators and the denominators
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__()
+        self.names = list(names)
+        self.add_state("sums", torch.zeros(2, len(names)), dist_reduce_fx="sum")
+
+    def update(self, terms: Mapping[str, tuple[float, float]]) -> None:
+        """Count one observation, given as the numerator and the denominator of any of the scores."""
+        self.add_numbers(terms)
+
+    def add_numbers(self, terms: Mapping[str, tuple[float, float]]) -> None:
+        """Add a numerator and a denominator to each of the named scores."""
+        self.sums += self.sums.new_tensor([terms.get(name, (0, 0)) for name in self.names]).T
+
+    def add(self, terms: Sequence[tuple[Tensor, Tensor]], columns: Tensor) -> None:
+        """Add a batch to all scores.
+
+        Args:
+            terms: For each of the first scores, the terms of its numerator and of its denominator, in any shape.
+            columns: ``[2, scores]``, the numerators and denominators of the scores that follow those.
+        """
+        totals = torch.stack([torch.stack([part.sum().float() for part in pair]) for pair in terms], dim=1)
+        totals = torch.cat([totals, columns], dim=1)
+        self.sums[:, : totals.shape[1]] += totals
+
+    def compute(self) -> dict[str, Tensor]:
+        """Return each score by name. A score that had nothing to count is left out."""
+        return {name: total / count for name, (total, count) in zip(self.names, self.sums.T, strict=True) if count}

@@ -5,10 +5,14 @@ from nsai.abduction.examples import Batch, Examples
 from nsai.abduction.inference import Abduction
 from nsai.abduction.knowledge import Emit, KnowledgeBase, StepwiseKnowledgeBase
 from nsai.abduction.outputs import Evaluation, TrainingOutput
+from nsai.abduction.reader import SymbolReader
 from nsai.abduction.reasoner import Reasoner, SearchLimits
+from nsai.abduction.spec import AbductionSpec
+from nsai.abduction.teacher import Teacher
 
 __all__ = [
     "Abduction",
+    "AbductionSpec",
     "AllOf",
     "Batch",
     "Emit",
@@ -19,5 +23,7 @@ __all__ = [
     "Reasoner",
     "SearchLimits",
     "StepwiseKnowledgeBase",
+    "SymbolReader",
+    "Teacher",
     "TrainingOutput",
 ]

@@ -1,57 +1,50 @@
-"""Scores of a split, exact on any number of devices."""
+"""Abduction's scores on a split, which are exact on any number of devices."""
 
 import torch
 from torch import Tensor
-from torchmetrics import Metric
 
 from nsai.abduction.examples import ABSENT, Batch
 from nsai.abduction.outputs import Evaluation
-from nsai.ratios import ratio_sums, ratios_of
+from nsai.ratios import RatioMetric
 
 _SLOTS_REPORTED = 8
-_RATIOS = (
-    "accuracy",
-    "unexplained",
-    "score",
-    "symbol_accuracy",
-    "corrected_symbol_accuracy",
-    "corrected_accuracy",
-)
+_SCORES = ("accuracy", "unexplained", "score", "symbol_accuracy", "corrected_symbol_accuracy", "corrected_accuracy")
 
 
-class ReadingMetrics(Metric):
-    """Each score is a ratio of two sums, and is left out where the data gives it nothing to count."""
+class ReadingMetrics(RatioMetric):
+    """How well examples and symbols are read, before and after the knowledge corrects them.
 
-    sums: Tensor  # [2, ratios]: numerators and denominators
-    slot_sums: Tensor  # [2, slots]
-    read: Tensor  # [symbols], how often each was the raw reading
+    Args:
+        symbols: How many symbols there are.
+    """
+
+    times_read: Tensor  # [symbols], how often each was the raw reading
 
     def __init__(self, symbols: int) -> None:
-        super().__init__()
-        self.add_state("sums", torch.zeros(2, len(_RATIOS)), dist_reduce_fx="sum")
-        self.add_state("slot_sums", torch.zeros(2, _SLOTS_REPORTED, dtype=torch.long), dist_reduce_fx="sum")
-        self.add_state("read", torch.zeros(symbols, dtype=torch.long), dist_reduce_fx="sum")
+        super().__init__([*_SCORES, *(f"slot{slot + 1}_accuracy" for slot in range(_SLOTS_REPORTED))])
+        self.add_state("times_read", torch.zeros(symbols, dtype=torch.long), dist_reduce_fx="sum")
 
-    def update(self, batch: Batch, evaluation: Evaluation) -> None:
-        reasoned = torch.tensor(batch.lengths, device=self.device) > 0
-        judged = batch.seen & (batch.truth != ABSENT)
-        right, mended = (judged & (reading == batch.truth) for reading in (evaluation["raw"], evaluation["corrected"]))
-        wholly_judged = reasoned & (judged == batch.seen).all(dim=1)
-        ratios = [
-            (evaluation["consistent"], reasoned),
-            (reasoned & ~evaluation["explained"], reasoned),
+    def update(self, batch: Batch, evaluation: Evaluation) -> None:  # type: ignore[override]
+        """Count one batch."""
+        has_knowledge = torch.tensor(batch.lengths, device=self.device) > 0  # a lone symbol has none
+        has_truth = batch.seen & (batch.truth != ABSENT)
+        wholly_known = has_knowledge & (has_truth == batch.seen).all(dim=1)
+        right = has_truth & (evaluation["raw"] == batch.truth)
+        right_when_corrected = has_truth & (evaluation["corrected"] == batch.truth)
+        by_slot = torch.stack([right.sum(dim=0), has_truth.sum(dim=0)])
+        terms = [
+            (evaluation["consistent"], has_knowledge),
+            (has_knowledge & ~evaluation["explained"], has_knowledge),
             (evaluation["score"], batch.seen),
-            (right, judged),
-            (mended, judged),
-            (wholly_judged & (mended == judged).all(dim=1), wholly_judged),
+            (right, has_truth),
+            (right_when_corrected, has_truth),
+            (wholly_known & (right_when_corrected == has_truth).all(dim=1), wholly_known),
         ]
-        self.sums += ratio_sums(ratios)
-        if (slots := judged.shape[1]) <= _SLOTS_REPORTED:
-            self.slot_sums[:, :slots] += torch.stack([right.sum(dim=0), judged.sum(dim=0)])
-        self.read += evaluation["raw"].take(batch.cells).bincount(minlength=len(self.read))
+        self.add(terms, by_slot if by_slot.shape[1] <= _SLOTS_REPORTED else by_slot[:, :0])
+        self.times_read += evaluation["raw"].take(batch.cells).bincount(minlength=len(self.times_read))
 
     def compute(self) -> dict[str, Tensor]:
-        names = [*_RATIOS, *(f"slot{slot + 1}_accuracy" for slot in range(_SLOTS_REPORTED))]
-        scores = ratios_of(names, torch.cat([self.sums, self.slot_sums], dim=1))
-        # A stray reading in a thousand does not make a symbol used.
-        return scores | {"symbols_used": (self.read > self.read.sum() // 1000).float().mean()}
+        """Return the scores by name, with ``symbols_used``, the share of the symbols that the network ever reads."""
+        # One stray reading in a thousand does not make a symbol used.
+        used = self.times_read > self.times_read.sum() // 1000
+        return super().compute() | {"symbols_used": used.float().mean()}

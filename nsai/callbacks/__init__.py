@@ -1,8 +1,9 @@
-"""Callbacks. Each sees the model only through a Protocol."""
+"""Callbacks. Each reads the model through a Protocol, and never writes to it."""
 
 from nsai.callbacks.abduction_inspector import AbductionInspector
 from nsai.callbacks.checkpoints import RunCheckpoints, SafeCheckpointIO
 from nsai.callbacks.fewshot_inspector import FewShotInspector
+from nsai.callbacks.loss import DivergenceCheck, LossLogger
 from nsai.callbacks.predictions import PredictionWriter
 from nsai.callbacks.proof_inspector import ProofInspector
 from nsai.callbacks.proof_writer import ProofWriter
@@ -14,8 +15,10 @@ from nsai.callbacks.stages import TrainingStages
 
 __all__ = [
     "AbductionInspector",
+    "DivergenceCheck",
     "EmaPseudoLabels",
     "FewShotInspector",
+    "LossLogger",
     "PredictionWriter",
     "ProofInspector",
     "ProofWriter",

@@ -11,8 +11,9 @@ from torch import Tensor
 from nsai.abduction import Batch, Evaluation
 from nsai.abduction.examples import ABSENT
 from nsai.callbacks.board import Inspector, add_figure, new_figure
-from nsai.callbacks.protocols import Abducer, example_source
+from nsai.callbacks.protocols import Abducer, ExampleSource
 from nsai.callbacks.ranks import log_agreed
+from nsai.callbacks.trainer_state import training_source
 from nsai.networks.standardize import as_float
 
 if TYPE_CHECKING:
@@ -33,18 +34,27 @@ class _Correction(NamedTuple):
 class AbductionInspector(Inspector):
     """Logs how many pseudo-labels flip from epoch to epoch, and draws corrected examples and a confusion matrix."""
 
+    _latest: Tensor | None = None  # [examples, slots], this epoch's pseudo-labels
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        shape = example_source(trainer).examples("train").slots.shape
-        self._earlier = torch.full(shape, ABSENT, device=pl_module.device)
-        self._latest = self._earlier.clone()
+        """Start to follow the pseudo-labels, unless the examples come from a loader and so have no fixed ids."""
+        self._latest = None
+        if isinstance(source := training_source(trainer), ExampleSource):
+            self._earlier = torch.full(source.examples("train").slots.shape, ABSENT, device=pl_module.device)
+            self._latest = self._earlier.clone()
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        guessed = batch.seen & (batch.labels == ABSENT)
-        self._latest[batch.ids] = outputs["targets"].argmax(-1).where(guessed, ABSENT)
+        """Note the pseudo-label of each unlabelled input."""
+        if self._latest is not None:
+            guessed = batch.seen & (batch.labels == ABSENT)
+            self._latest[batch.ids] = outputs["targets"].argmax(-1).where(guessed, ABSENT)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Log the share of the pseudo-labels that differ from the last epoch's."""
+        if self._latest is None:
+            return
         latest = trainer.strategy.reduce(self._latest, reduce_op="max")
         compared = (latest != ABSENT) & (self._earlier != ABSENT)
         if compared.any():
@@ -53,6 +63,7 @@ class AbductionInspector(Inspector):
         self._earlier, self._latest = latest, torch.full_like(latest, ABSENT)
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Start a confusion matrix and a list of corrections."""
         self._names = list(map(str, cast(Abducer, pl_module).reasoner.symbols))
         self._confusion = torch.zeros(len(self._names) ** 2, dtype=torch.long, device=pl_module.device)
         self._corrections: list[_Correction] = []
@@ -60,7 +71,10 @@ class AbductionInspector(Inspector):
     def on_validation_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: Any, **__: Any
     ) -> None:
-        evaluation: Evaluation = outputs
+        """Count the batch, and keep its first corrections."""
+        evaluation: Evaluation | None = outputs
+        if evaluation is None:
+            return
         truth = batch.truth.where(batch.truth != ABSENT, evaluation["corrected"])
         pairs = (truth * len(self._names) + evaluation["raw"]).take(batch.cells)
         self._confusion = self._confusion + pairs.bincount(minlength=len(self._confusion))
@@ -69,6 +83,7 @@ class AbductionInspector(Inspector):
             self._corrections.append(_correction(batch, evaluation, row))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Draw, if it is time to."""
         confusion = trainer.strategy.reduce(self._confusion, reduce_op="sum").view(len(self._names), -1).cpu()
         if board := self.board_if_due(trainer):
             add_figure(board, "abduction/confusion", _confusion_figure(confusion, self._names), trainer.global_step)
@@ -90,7 +105,7 @@ def _correction(batch: Batch, evaluation: Evaluation, row: int) -> _Correction:
 
 
 def _corrections_figure(corrections: Sequence[_Correction], names: Sequence[str]) -> "Figure":
-    """Short examples stand side by side."""
+    """Draw each corrected example with its readings beneath it. Short examples stand side by side."""
     width = 2 + max(len(correction.raw) for correction in corrections)  # with room for the title
     columns = max(min(_SLOTS_SHOWN // width, len(corrections)), 1)
     rows = math.ceil(len(corrections) / columns)
@@ -110,7 +125,7 @@ def _corrections_figure(corrections: Sequence[_Correction], names: Sequence[str]
 
 
 def _picture(item: Tensor) -> Tensor:
-    """An image as matplotlib takes it, or a row of features as a strip."""
+    """Return an image as matplotlib takes it, or a row of features as a strip."""
     if item.ndim != 3:
         return item.reshape(1, -1)
     return item.permute(1, 2, 0).clamp(0, 1) if len(item) == 3 else item[0]

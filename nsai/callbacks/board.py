@@ -9,7 +9,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch.utils.tensorboard.writer import SummaryWriter
 
-from nsai.callbacks.extent import is_last_epoch
+from nsai.callbacks.trainer_state import is_last_epoch
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -1,104 +1,139 @@
-"""``last.ckpt`` and ``best.ckpt``."""
+"""A run's ``best.ckpt`` and ``last.ckpt``."""
 
-import copy
-import math
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from lightning.pytorch import LightningModule, Trainer
-from lightning.pytorch.callbacks import Checkpoint
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
 from lightning.pytorch.plugins import TorchCheckpointIO
 
-from nsai.callbacks.protocols import Monitored
+from nsai.callbacks.trainer_state import callback_of
 from nsai.io.atomic import replacing
 from nsai.io.checkpoints import KEY, read_checkpoint, write_checkpoint
+from nsai.io.paths import as_path
+
+_DEFINES_THE_SCORE = ("model", "data")  # the sections of a config; scores under other settings do not compare
 
 
 class SafeCheckpointIO(TorchCheckpointIO):
-    """Lightning's own save moves across file systems, which is not atomic, and it trusts a URL's pickle."""
+    """Saves checkpoints whole or not at all, and loads them weights-only.
+
+    Lightning's own save moves a file across file systems, which is not atomic, and it trusts a URL's pickle.
+    """
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
-        write_checkpoint(checkpoint, Path(path))
+        """Write a checkpoint to a file or a URL."""
+        write_checkpoint(checkpoint, path)
 
     def load_checkpoint(
         self, path: str | Path, map_location: Any = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
+        """Read a checkpoint from a file or a URL, onto the CPU."""
         return read_checkpoint(path)
 
 
-class RunCheckpoints(Checkpoint):
-    """Saves ``last.ckpt`` after each epoch, and ``best.ckpt`` too when the model's monitor is highest.
+class RunCheckpoints(ModelCheckpoint):
+    """Lightning's ``ModelCheckpoint``, set to keep the weights with the highest validation score as ``best.ckpt``.
+
+    It also saves ``last.ckpt`` after every epoch, which ``save_last`` would do only when the score improves. Until
+    there is a score, ``best.ckpt`` is a copy of that. If a ``ModelCheckpoint`` of the user's writes either file, it
+    is left to that one.
 
     Args:
-        folder: Where the two go.
-        config: The run's settings, which make a checkpoint enough by itself.
+        folder: Where the two files go.
+        monitor: The validation score.
     """
 
-    def __init__(self, folder: Path, config: dict[str, Any] | None = None) -> None:
-        self.folder, self._config = Path(folder), config
-        self.best_scores: dict[str, float] = {}
-        self._scores: dict[str, float] = {}
-        self._comparable = True  # whether a resumed run's scores mean what the earlier ones did
+    def __init__(self, folder: Path, monitor: str) -> None:
+        super().__init__(str(folder), "best", monitor, mode="max", enable_version_counter=False)
+        self._left_to_user: set[str] = set()
+        self._scores: dict[str, float] = {}  # of the latest validation
+        self._scored_at = -1  # its step
 
-    @property
-    def best_model_path(self) -> str:
-        return str(self.folder / "best.ckpt")
-
-    @property
-    def last_model_path(self) -> str:
-        return str(self.folder / "last.ckpt")
+    def path_of(self, name: str) -> Path:
+        """Return the path of ``best`` or ``last``."""
+        return as_path(str(self.dirpath)) / f"{name}.ckpt"
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        """A resumed run starts with the best checkpoint of the run that it continues."""
-        if trainer.ckpt_path and self.best_scores and trainer.is_global_zero:
-            earlier = Path(trainer.ckpt_path).with_name("best.ckpt")
-            if earlier.is_file() and read_checkpoint(earlier)["callbacks"].get(self.state_key) == self.state_dict():
-                _copy(earlier, self.best_model_path)
-            else:
-                self.best_scores = {}
+        """Find out what the user's own callbacks write. A resumed run starts with the best of the run it continues."""
+        super().on_train_start(trainer, pl_module)
+        self._left_to_user = {name for other in trainer.checkpoint_callbacks for name in self._names_taken_by(other)}
+        if "best" in self._left_to_user:
+            self.save_top_k = 0
+        elif trainer.ckpt_path:
+            self._take_over_best(trainer, getattr(pl_module, "run_config", None) or {})
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        """Have Lightning validate an epoch that ``max_steps`` cuts short."""
         if trainer.global_step == trainer.max_steps:
-            trainer.should_stop = True  # so that Lightning validates an epoch which max_steps cuts short
+            trainer.should_stop = True
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Note the scores, and save the weights that got them if they are the best so far."""
         if not trainer.sanity_checking:
             logged = trainer.callback_metrics.items()
             self._scores = {name: float(score) for name, score in logged if name.startswith("val/")}
+            self._scored_at = trainer.global_step
+        if self._is_scored(trainer):
+            super().on_validation_end(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        monitor = cast(Monitored, pl_module).monitor
-        best, score = self.best_scores.get(monitor, math.nan), self._scores.get(monitor, -math.inf)
-        improved = math.isnan(best) or score > best  # until there is a score, the newest is the best
-        if improved:
-            self.best_scores = self._scores
-        self._scores = {}
-        # The best comes first: a run that is killed in between then repeats this epoch, and finds it again.
-        trainer.save_checkpoint(self.best_model_path if improved else self.last_model_path, weights_only=False)
-        if improved and trainer.is_global_zero:
-            _copy(self.best_model_path, self.last_model_path)
+        """Save the best first: a run that is killed in between then repeats this epoch, and finds it again."""
+        if self._is_scored(trainer):
+            super().on_train_epoch_end(trainer, pl_module)
+        self._save_last(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Save once more after stochastic weight averaging, whose weights arrive only now."""
+        if callback_of(trainer, StochasticWeightAveraging):
+            self._scored_at = -1
+            self._save_last(trainer)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        checkpoint.setdefault(KEY, {})["config"] = self._stored_config(pl_module)
-
-    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        earlier, now = checkpoint[KEY].get("config") or {}, self._stored_config(pl_module) or {}
-        self._comparable = all(earlier.get(key) == now.get(key) for key in ("model", "data"))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"best_scores": self.best_scores}
+        """Store the validation scores of these very weights, if there are any."""
+        checkpoint.setdefault(KEY, {})["scores"] = self._scores if self._scored_at == trainer.global_step else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_scores = state_dict["best_scores"] if self._comparable else {}
+        """Ignore the state, which is about the files of another folder. `on_train_start` brings the best one over."""
 
-    def _stored_config(self, pl_module: LightningModule) -> dict[str, Any] | None:
-        if config := copy.deepcopy(self._config):
-            config["held_files"] = list(cast(Monitored, pl_module).file_arguments)
-            config["model"]["init_args"].update(dict.fromkeys(config["held_files"]))
-        return config
+    def _is_scored(self, trainer: Trainer) -> bool:
+        return self._scored_at == trainer.global_step and self.monitor in self._scores
+
+    def _save_last(self, trainer: Trainer) -> None:
+        names = ["last"] if self.best_k_models else ["best", "last"]
+        paths = [self.path_of(name) for name in names if name not in self._left_to_user]
+        for path in paths[:1]:
+            trainer.save_checkpoint(str(path), weights_only=False)
+        if len(paths) > 1 and trainer.is_global_zero:
+            _copy(*paths)
+        self.last_model_path, self.best_model_path = str(self.path_of("last")), str(self.path_of("best"))
+
+    def _names_taken_by(self, other: Callback) -> set[str]:
+        if other is self or not isinstance(other, ModelCheckpoint):
+            return set()
+        if as_path(str(other.dirpath)).absolute() != self.path_of("best").parent.absolute():
+            return set()
+        return {str(other.filename), *(["last"] if other.save_last else [])}
+
+    def _take_over_best(self, trainer: Trainer, config: Mapping[str, Any]) -> None:
+        score, earlier = None, as_path(str(trainer.ckpt_path)).with_name("best.ckpt")
+        if trainer.is_global_zero and earlier.is_file():
+            checkpoint = read_checkpoint(earlier)
+            saved = checkpoint[KEY]
+            same_settings = all((saved.get("config") or {}).get(key) == config.get(key) for key in _DEFINES_THE_SCORE)
+            if same_settings and checkpoint["global_step"] <= trainer.global_step:
+                score = saved.get("scores", {}).get(self.monitor)
+            if score is not None:
+                _copy(earlier, self.path_of("best"))
+        if (score := trainer.strategy.broadcast(score)) is not None:
+            self.best_model_path = self.kth_best_model_path = self.format_checkpoint_name({})
+            self.best_model_score = self.kth_value = torch.tensor(score, device=trainer.strategy.root_device)
+            self.best_k_models = {self.best_model_path: self.kth_value}
 
 
-def _copy(source: str | Path, target: str) -> None:
-    with Path(source).open("rb") as original, replacing(Path(target)) as duplicate:
+def _copy(source: Path, target: Path) -> None:
+    with source.open("rb") as original, replacing(target) as duplicate:
         shutil.copyfileobj(original, duplicate)

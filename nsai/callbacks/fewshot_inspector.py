@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.tensorboard.writer import SummaryWriter
 
 from nsai.callbacks.board import Inspector, add_figure, new_figure
-from nsai.callbacks.extent import is_last_epoch
+from nsai.callbacks.trainer_state import is_last_epoch
 from nsai.fewshot import Evaluation, FuzzyRules, ImageSet
 from nsai.networks.standardize import as_float
 
@@ -23,6 +23,8 @@ _RULES, _FEATURES = 6, 4  # shown as curves
 
 
 class Evaluated(Protocol):
+    """A few-shot learner."""
+
     evaluation: Evaluation | None
 
 
@@ -30,10 +32,11 @@ class FewShotInspector(Inspector):
     """Draws a validation episode with its mistakes, the fuzzy rules and their firing, and fills the projector."""
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Draw, if it is time to. The images of a user's own loader are not kept, so nothing is drawn of those."""
         evaluation, step = cast(Evaluated, pl_module).evaluation, trainer.global_step
-        if evaluation is None or not (board := self.board_if_due(trainer)):
+        if evaluation is None or (images := evaluation.images) is None or not (board := self.board_if_due(trainer)):
             return
-        add_figure(board, "fewshot/episode", _episode_figure(evaluation), step)
+        add_figure(board, "fewshot/episode", _episode_figure(images, evaluation), step)
         for rules in pl_module.modules():
             if isinstance(rules, FuzzyRules):
                 firing = evaluation.representation["firing"].cpu()
@@ -41,21 +44,21 @@ class FewShotInspector(Inspector):
                 board.add_scalar("fewshot/top_firing", firing.amax(dim=1).mean(), step)
                 if rules.literal:  # otherwise the firings add up to 1
                     board.add_scalar("fewshot/mean_firing", firing.mean(), step)
-                add_figure(board, "fewshot/rule_firing", _firing_figure(evaluation, firing[:, busiest]), step)
+                add_figure(board, "fewshot/rule_firing", _firing_figure(images, firing[:, busiest]), step)
                 add_figure(board, "fewshot/memberships", _membership_figure(rules, busiest[:_RULES]), step)
         if is_last_epoch(trainer) and evaluation.representation["embeddings"].ndim == 2:
-            _project(board, evaluation, step)
+            _project(board, images, evaluation, step)
 
 
 def _name(images: ImageSet, label: int | Tensor) -> str:
-    """Short enough for an axis, and with no tab to split the projector's file."""
+    """Return a class's name, short enough for an axis and with no tab to split the projector's file."""
     name = " ".join(images.classes[int(label)].split())
     return name if len(name) <= 32 else f"{name[:12]}…{name[-19:]}"
 
 
-def _episode_figure(evaluation: Evaluation) -> "Figure":
-    """A row a class: its support, then its queries with the mistakes first."""
-    images, (trials, predictions) = evaluation.images, evaluation.scored
+def _episode_figure(images: ImageSet, evaluation: Evaluation) -> "Figure":
+    """Draw one row per class: its support, and then its queries with the mistakes first."""
+    trials, predictions = evaluation.scored
     wrong = predictions != trials.query_labels
     episode = int(wrong[:_EPISODES_SEARCHED].any(dim=1).int().argmax())  # the first with a mistake
     support = [trials.support[episode][trials.support_labels[episode] == label] for label in range(trials.way)]
@@ -92,8 +95,7 @@ def _episode_figure(evaluation: Evaluation) -> "Figure":
     return figure
 
 
-def _firing_figure(evaluation: Evaluation, firing: Tensor) -> "Figure":
-    images = evaluation.images
+def _firing_figure(images: ImageSet, firing: Tensor) -> "Figure":
     classes = images.labels.unique()[:_PROJECTED_CLASSES].tolist()
     means = torch.stack([firing[images.labels == label].mean(dim=0) for label in classes])
     figure = new_figure(9, 1.2 + 0.22 * len(classes))
@@ -104,7 +106,7 @@ def _firing_figure(evaluation: Evaluation, firing: Tensor) -> "Figure":
 
 
 def _membership_figure(rules: FuzzyRules, shown: Tensor) -> "Figure":
-    """Of the features on which the shown rules differ most."""
+    """Draw the membership curves of the features on which the shown rules differ most."""
     centres = rules.centres.detach()
     features = centres[shown].var(dim=0, correction=0).argsort(descending=True)[:_FEATURES].tolist()
     values = torch.linspace(-8, 8, 161)
@@ -118,8 +120,7 @@ def _membership_figure(rules: FuzzyRules, shown: Tensor) -> "Figure":
     return figure
 
 
-def _project(board: SummaryWriter, evaluation: Evaluation, step: int) -> None:
-    images = evaluation.images
+def _project(board: SummaryWriter, images: ImageSet, evaluation: Evaluation, step: int) -> None:
     classes = images.labels.unique()[:_PROJECTED_CLASSES]
     ids = torch.cat([(images.labels == label).nonzero().view(-1)[:_PROJECTED_EACH] for label in classes])
     thumbnails = F.adaptive_avg_pool2d(as_float(images.images[ids]), min(_THUMBNAIL, images.images.shape[-1]))

@@ -5,9 +5,9 @@ from typing import Any, cast
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from nsai.callbacks.extent import tests_everything
 from nsai.callbacks.protocols import InRun
 from nsai.callbacks.ranks import in_input_order
+from nsai.callbacks.trainer_state import tests_everything
 from nsai.io.atomic import replacing
 from nsai.io.text import json_line
 from nsai.proofs.formats.records import scoring_record

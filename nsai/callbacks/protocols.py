@@ -1,61 +1,55 @@
-"""What callbacks need of the modules that they watch."""
+"""What callbacks read of the learners and the DataModules that they watch. They write to neither."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
-from lightning.pytorch import Trainer
 from torch import Tensor
 
 from nsai.abduction import Batch, Examples, Reasoner
 from nsai.abduction.teacher import PseudoLabels
 from nsai.rules.cases import Cases
 from nsai.rules.learning.model import RuleModel
-
-
-class Monitored(Protocol):
-    monitor: str
-    file_arguments: Sequence[str]
+from nsai.rules.spec import RuleSpec
 
 
 class InRun(Protocol):
+    """Any learner."""
+
     run_folder: Path | None
 
 
 class Abducer(Protocol):
+    """The abductive learner."""
+
     reasoner: Reasoner
-    fixed_targets: Tensor | None
 
     def __call__(self, batch: Batch) -> Tensor: ...
 
     def teach(self, batch: Batch, log_probs: Tensor) -> PseudoLabels: ...
 
-    def count_unexplained(self, batch: Batch, explained: Tensor) -> None: ...
+
+class RuleFollower(Protocol):
+    """The rule learner."""
+
+    model: RuleModel
+    spec: RuleSpec
+    can_pretrain: bool
 
 
+@runtime_checkable
 class ExampleSource(Protocol):
+    """A DataModule that holds all of abduction's examples, so that each has a fixed id."""
+
     def examples(self, split: Literal["train"]) -> Examples: ...
 
     def in_order(self, split: Literal["train"]) -> Iterable[Batch]: ...
 
 
-class RuleFollower(Protocol):
-    model: RuleModel
-    stage: Literal["pretrain", "joint"]
-    pretrained: bool
-    network_rate: float
-    can_pretrain: bool
-
-
+@runtime_checkable
 class CaseSource(Protocol):
-    def sample(self) -> Cases: ...
+    """A DataModule that holds all of the rule learner's cases."""
+
+    def cases(self, split: Literal["train"]) -> Cases: ...
 
     def in_order(self, split: Literal["train"]) -> Iterable[Cases]: ...
-
-
-def case_source(trainer: Trainer) -> CaseSource:
-    return trainer.datamodule  # type: ignore[attr-defined]
-
-
-def example_source(trainer: Trainer) -> ExampleSource:
-    return trainer.datamodule  # type: ignore[attr-defined]

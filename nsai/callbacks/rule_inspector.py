@@ -8,8 +8,8 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from nsai.callbacks.board import Inspector, add_figure, new_figure
-from nsai.callbacks.extent import is_last_epoch
-from nsai.callbacks.protocols import RuleFollower, case_source
+from nsai.callbacks.protocols import RuleFollower
+from nsai.callbacks.trainer_state import is_last_epoch
 from nsai.networks.modes import evaluating
 from nsai.rules.explain.evidence import Explainer
 from nsai.rules.explain.prediction import predictions
@@ -27,17 +27,19 @@ _CHAIN_LINES = 60
 
 
 class RuleInspector(Inspector):
-    """On a sample of the training cases: histograms of the facts, firing rates and weights, and chains.
+    """Draws histograms of the facts, firing rates, weights and evidence chains, on a sample of the training cases.
 
     The last epoch also draws the graph, if that is small enough to read.
     """
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not (board := self.board_if_due(trainer)):
+        """Draw, if it is time to."""
+        learner, step = cast(RuleFollower, pl_module), trainer.global_step
+        model, cases = learner.model, learner.spec.sample
+        if cases is None or not (board := self.board_if_due(trainer)):
             return
         from nsai.rules.explain.drawing import draw_rules  # imports matplotlib
 
-        model, cases, step = cast(RuleFollower, pl_module).model, case_source(trainer).sample(), trainer.global_step
         rules = model.engine.weights.exported()
         with evaluating(model), trainer.precision_plugin.forward_context():
             inference = model(cases.to(pl_module.device))["inference"]

@@ -38,7 +38,7 @@ class ShortcutCheck(Callback):
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: Any, **__: Any
     ) -> None:
-        if not batch.lengths:
+        if outputs is None or not batch.lengths:
             return
         numbers = torch.arange(1, batch.seen.shape[1] + 1, device=pl_module.device) * batch.seen
         blanked = batch.seen & (numbers == (self.slot or numbers.amax(dim=1, keepdim=True)))

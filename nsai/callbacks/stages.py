@@ -2,16 +2,19 @@
 
 import json
 import logging
-from pathlib import Path
-from typing import Any, cast
+from collections.abc import Iterable
+from typing import Any, NamedTuple, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from nsai.callbacks.protocols import RuleFollower, case_source
+from nsai.callbacks.protocols import CaseSource, RuleFollower
+from nsai.callbacks.trainer_state import training_source
 from nsai.errors import require
 from nsai.io.atomic import replacing
+from nsai.io.paths import as_path
 from nsai.networks.modes import evaluating
+from nsai.rules.cases import Cases
 from nsai.rules.engine import RuleEngine
 from nsai.rules.learning.audit import rule_counts, rule_report
 
@@ -20,11 +23,23 @@ log = logging.getLogger(__name__)
 _RULES_PRINTED = 12
 
 
-class TrainingStages(Callback):
-    """Pretrain perception; freeze it and report how the rules do as written; then fine-tune both together.
+class Stage(NamedTuple):
+    """What one epoch of the rule learner trains."""
 
-    The stage follows from the epoch alone, so it is the same on every rank and after a resume. The report
-    goes to ``rule_report.json`` in the run folder.
+    pretraining: bool  # whether the network trains alone, without the rules
+    pretrained: bool  # whether it has finished doing so
+    network_rate: float  # the share of its learning rate that the network has
+
+
+JOINT = Stage(pretraining=False, pretrained=False, network_rate=1.0)
+"""The stage of a run with no pretraining."""
+
+
+class TrainingStages(Callback):
+    """Pretrains perception, reports how the rules then do as written, and fine-tunes both together.
+
+    The stage follows from the epoch alone, so it is the same on every rank and after a resume. The learner asks for it
+    through `stage_of`. The report goes to ``rule_report.json`` in the run folder.
 
     Args:
         pretrain_epochs: How many of the epochs train perception alone. None do if it has no labels.
@@ -34,42 +49,62 @@ class TrainingStages(Callback):
     def __init__(self, pretrain_epochs: int = 5, finetune_rate: float = 0.3) -> None:
         require(min(pretrain_epochs, finetune_rate) >= 0, "pretrain_epochs and finetune_rate must be at least 0.")
         self.pretrain_epochs, self.finetune_rate = pretrain_epochs, finetune_rate
+        self._first_joint_epoch = 0
 
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        learner = cast(RuleFollower, pl_module)
-        first_joint = self.pretrain_epochs * learner.can_pretrain
+    def stage_of(self, epoch: int) -> Stage:
+        """Return the stage of an epoch of the present run."""
+        if epoch < self._first_joint_epoch:
+            return Stage(pretraining=True, pretrained=False, network_rate=1.0)
+        if self._first_joint_epoch == 0:
+            return JOINT
+        return Stage(pretraining=False, pretrained=True, network_rate=self.finetune_rate)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Settle when the rules start to train, and keep early stopping from ending the run before they have."""
+        first_joint = self.pretrain_epochs if cast(RuleFollower, pl_module).can_pretrain else 0
         if trainer.max_epochs and trainer.max_epochs > 0:  # however short the run, its rules are trained
             first_joint = min(first_joint, trainer.max_epochs - 1)
-        learner.stage = "pretrain" if trainer.current_epoch < first_joint else "joint"
-        learner.pretrained = 0 < first_joint <= trainer.current_epoch
-        learner.network_rate = self.finetune_rate if learner.pretrained else 1.0
-        for stopping in trainer.early_stopping_callbacks if trainer.current_epoch <= first_joint else ():
-            # Its patience counts from the last stage, or the rules might never be trained.
-            stopping.wait_count = 0
-            stopping.best_score = torch.tensor(torch.inf if stopping.mode == "min" else -torch.inf)
-        if trainer.current_epoch == first_joint:
+        self._first_joint_epoch = first_joint
+        if first_joint and trainer.early_stopping_callbacks:
+            patience = max(stopping.patience for stopping in trainer.early_stopping_callbacks)
+            trainer.fit_loop.min_epochs = max(trainer.min_epochs or 0, first_joint + patience + 1)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Report on the rules, just before they start to train."""
+        if self._first_joint_epoch:
+            # An epoch that starts has outlived any request to stop. Lightning would hold it until min_epochs.
+            trainer.should_stop = False
+        if trainer.current_epoch == self._first_joint_epoch:
             self._audit(trainer, pl_module)
 
     def _audit(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        model, device = cast(RuleFollower, pl_module).model, pl_module.device
+        learner, device = cast(RuleFollower, pl_module), pl_module.device
+        model = learner.model
         rules = model.engine.rules
         as_written = RuleEngine(rules, model.engine.semantics).to(device)
         counts = torch.zeros(5, len(rules.rules), dtype=torch.long, device=device)
         with evaluating(model), trainer.precision_plugin.forward_context():
-            for cases in case_source(trainer).in_order("train"):
+            for cases in _training_cases(trainer, learner):
                 cases = cases.to(device)
                 inference = model.infer(cases, model.read(cases, model.features(cases)), as_written)
                 counts += rule_counts(rules, inference, cases.labels)
         report = rule_report(rules, trainer.strategy.reduce(counts, reduce_op="sum"))
         if trainer.is_global_zero and not trainer.fast_dev_run:  # type: ignore[attr-defined]
-            path = Path(trainer.default_root_dir, "rule_report.json")
+            path = as_path(trainer.default_root_dir) / "rule_report.json"
             with replacing(path) as file:
                 file.write(json.dumps(report, indent=1, ensure_ascii=False).encode())
             log.info(f"The rules as written, on the training cases (all of them in {path}):\n{_table(report)}")
 
 
+def _training_cases(trainer: Trainer, learner: RuleFollower) -> Iterable[Cases]:
+    """Return this rank's part of the training cases. Of a user's own loader, the spec's sample stands for them."""
+    if isinstance(source := training_source(trainer), CaseSource):
+        return source.in_order("train")
+    return [learner.spec.sample] if learner.spec.sample and trainer.is_global_zero else []
+
+
 def _table(report: list[dict[str, Any]]) -> str:
-    """The rules that fire most."""
+    """Lay out the rows of the rules that fire most."""
     shown = sorted(report, key=lambda row: -row["coverage"])[:_RULES_PRINTED]
     lines = [f"  {'rule':<24}{'coverage':>10}{'precision':>11}{'conflicts':>11}  labelled firings"]
     for row in shown:

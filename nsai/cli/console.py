@@ -19,6 +19,8 @@ _STYLES = {logging.WARNING: "yellow", logging.ERROR: "bold red"}
 
 
 class ProgressBar(RichProgressBar):
+    """Lightning's progress bar, on standard error."""
+
     def __init__(self) -> None:
         super().__init__(console_kwargs={"stderr": True}, theme=RichProgressBarTheme(metrics_text_delimiter="  "))
 
@@ -58,6 +60,7 @@ def set_up_console() -> None:
         "`gradient_checkpointing_enable` is deprecated",  # older versions of transformers have no other name
         r"Glyph \d+ .* missing from",  # a name in a script that matplotlib's font lacks
         "Grad strides do not match bucket view",  # of a kernel with one channel, for which both layouts are the same
+        "SWA is currently only supported every epoch",  # it then replaces the schedule, as it should
         "TensorFloat32 tensor cores",
         ".*in eval mode at the start of training",  # a frozen encoder
         "LightningCLI's args parameter",

@@ -1,7 +1,6 @@
 """A command's settings in their order of precedence: checkpoint < configs < flags."""
 
 import argparse
-import json
 import re
 import shlex
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nsai.cli.configs import find_config, shipped
+from nsai.cli.optimizers import SECTIONS
 from nsai.cli.outputs import run_folder_of
 from nsai.cli.settings import as_text, read_config
 from nsai.errors import UserError, require
@@ -59,18 +59,14 @@ class Layers:
         self.name = next(iter(names), (self._stored or {}).get("name", "run"))
 
     def arguments(self) -> list[str]:
+        """Return the arguments for LightningCLI, in which each layer comes after those that it overrides."""
         layers = [as_text(self._reusable(self._stored))] if self._stored else []
         layers += map(str, self._configs)
         checkpoint = [f"--ckpt_path={self.checkpoint}"] if self.checkpoint else []
         return [self._command, *(f"--config={layer}" for layer in layers), *checkpoint, *self._flags]
 
     def _stored_config(self, checkpoint: str) -> dict[str, Any] | None:
-        saved = read_checkpoint(checkpoint)[KEY]
-        config: dict[str, Any] | None = saved.get("config")
-        if config and self._command == "fit":  # which reads its data before it opens the checkpoint
-            config["model"]["init_args"].update(
-                {name: json.loads(saved[name]) for name in config.get("held_files", ())}
-            )
+        config: dict[str, Any] | None = read_checkpoint(checkpoint)[KEY].get("config")
         if unasked := sorted(foreign_classes(config and self._reusable(config)) - self.asked_for):
             run_config = run_folder_of(checkpoint) / "config.yaml"
             command = shlex.join(
@@ -83,10 +79,12 @@ class Layers:
         return config
 
     def _reusable(self, config: dict[str, Any]) -> dict[str, Any]:
+        """Return the part of a checkpoint's config that applies to this command."""
         trainer = {key: value for key, value in config["trainer"].items() if key not in _LOCAL}
         if isinstance(stored := trainer.get("callbacks"), list):  # one that a flag adds again is not run twice
             added = set(_ADDED_CALLBACK.findall(" ".join(self._flags)))
             trainer["callbacks"] = [one for one in stored if class_name(one) not in added]
         if self._command != "fit":  # a limit on the batches of that run must not cut this evaluation short
             trainer = {"callbacks": trainer.get("callbacks")}
-        return {key: config[key] for key in ("seed_everything", "model", "data")} | {"trainer": trainer}
+        sections = ["seed_everything", "model", "data", *(SECTIONS if self._command == "fit" else ())]
+        return {key: config[key] for key in sections if config.get(key) is not None} | {"trainer": trainer}

@@ -1,42 +1,63 @@
 """``fit``, ``validate``, ``test`` and ``predict``, on LightningCLI."""
 
+import argparse
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import Checkpoint, DeviceStatsMonitor
+from lightning.pytorch import Callback, LightningDataModule, Trainer
+from lightning.pytorch import callbacks as lightning_callbacks
 from lightning.pytorch.callbacks import ProgressBar as AnyProgressBar
-from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
+from torch.optim import Optimizer
 
-from nsai.callbacks import PredictionWriter
-from nsai.callbacks.checkpoints import SafeCheckpointIO
-from nsai.callbacks.extent import tests_everything
+from nsai.callbacks import PredictionWriter, RunCheckpoints, SafeCheckpointIO
+from nsai.callbacks.trainer_state import tests_everything
 from nsai.cli.console import ProgressBar, set_up_console
 from nsai.cli.layers import Layers
 from nsai.cli.new_run import NewRun
+from nsai.cli.optimizers import SECTIONS, RestartChangedOptimizer, use_optimizer_of
 from nsai.cli.outputs import checked_output, run_folder_of, score_lines, write_test_metrics
 from nsai.cli.parser import Parser
 from nsai.cli.settings import as_parsed
 from nsai.cli.stopping import as_reported, leave_other_ranks, stop_other_ranks, stoppable
 from nsai.datamodules import Data
 from nsai.errors import UserError, require, sentence
+from nsai.io.checkpoints import read_checkpoint
+from nsai.io.paths import as_path
 from nsai.io.trust import foreign_classes, only_trusted_imports
 from nsai.lit_models import Learner
 from nsai.lit_models.precision import fastest_precision
 
 log = logging.getLogger(__name__)
 
-_ONLY_FOR_FIT = Checkpoint, DeviceStatsMonitor  # Lightning refuses them where nothing is saved or logged
+# A run's callbacks also take part when its checkpoint is evaluated, but these would change the model or fail there.
+_ONLY_FOR_FIT = (
+    lightning_callbacks.BaseFinetuning,
+    lightning_callbacks.BatchSizeFinder,
+    lightning_callbacks.Checkpoint,
+    lightning_callbacks.DeviceStatsMonitor,
+    lightning_callbacks.ModelPruning,
+    lightning_callbacks.StochasticWeightAveraging,
+    lightning_callbacks.ThroughputMonitor,
+    lightning_callbacks.WeightAveraging,
+)
 
 
 class TrainingCLI(LightningCLI):
+    """Runs one command, with nsai's order of settings, run folders and messages.
+
+    Args:
+        command: ``fit``, ``validate``, ``test`` or ``predict``.
+        arguments: The words that follow it.
+    """
+
     model: Learner
-    datamodule: Data
+    datamodule: LightningDataModule
     _run: NewRun | None = None
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
@@ -51,7 +72,7 @@ class TrainingCLI(LightningCLI):
         try:
             super().__init__(
                 Learner,
-                Data,
+                LightningDataModule,
                 args=self._layers.arguments(),
                 parser_class=Parser,
                 parser_kwargs={"prog": "nsai"},
@@ -82,8 +103,14 @@ class TrainingCLI(LightningCLI):
         parser.add_argument(
             "--import_from", type=list[str], default=[], help="A further folder of your Python modules."
         )
+        if self._command == "fit":
+            parser.add_optimizer_args((Optimizer,))
+            parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
+        else:  # a run's config.yaml has them
+            for section in SECTIONS:
+                parser.add_argument(f"--{section}", type=dict | None, help=argparse.SUPPRESS)
         if self._command == "predict":
-            parser.add_argument("--input", type=Path, required=True, help="The file or folder to predict on.")
+            parser.add_argument("--input", type=Path | None, help="The file or folder to predict on.")
             parser.add_argument("--output", type=Path | None, help="Where to write; by default, standard output.")
             parser.add_argument("--explain", type=bool, default=True, help="If false, each explanation is null.")
 
@@ -97,6 +124,7 @@ class TrainingCLI(LightningCLI):
         self.config[self._command].ckpt_path = None
 
     def before_instantiate_classes(self) -> None:
+        """Keep the settings as plain values, for the run folder and the checkpoints."""
         settings = self.config[self._command]
         require(settings.get("data") is not None, "The config has no `data:` section. See `nsai configs`.")
         self._settings = as_parsed(yaml.safe_load(self._command_parser.dump(settings, skip_unset=False)), settings)
@@ -105,12 +133,18 @@ class TrainingCLI(LightningCLI):
         self._settings["import_from"] = self._layers.import_folders if foreign_classes(self._settings) else []
 
     def after_instantiate_classes(self) -> None:
+        """Refuse to evaluate a model that has no weights. A resumed run takes its layers from the checkpoint."""
+        if self._command == "fit":
+            use_optimizer_of(self._settings, self.model)
+            if self._layers.checkpoint:
+                self.model.restore(read_checkpoint(self._layers.checkpoint))
         require(
             self._command == "fit" or self._layers.checkpoint is not None or not self.model.needs_training,
             f"`nsai {self._command}` needs trained weights. Add --ckpt_path, as `nsai fit` prints it.",
         )
 
     def instantiate_trainer(self, **overrides: Any) -> Trainer:
+        """Make the Trainer, with nsai's callbacks, precision and checkpoint files beside the user's settings."""
         given = self.config_init[self._command].trainer
         _check_trainer(given)
         callbacks: list[Callback] = _listed(given.callbacks)
@@ -126,26 +160,40 @@ class TrainingCLI(LightningCLI):
             overrides |= {"logger": given.logger or False, "enable_checkpointing": False}
             self.model.run_folder = run_folder_of(self._layers.checkpoint) if self._layers.checkpoint else None
         if self._command == "predict":
-            self.datamodule.predict_input, self.model.explains = self.config.predict.input, self.config.predict.explain
-            callbacks.append(PredictionWriter(checked_output(self.config.predict.output, self.config.predict.input)))
+            callbacks.append(self._start_prediction(self.config.predict))
         try:
             return super().instantiate_trainer(**overrides)
         except (ValueError, ImportError, RuntimeError) as error:
             raise UserError(f"trainer: {sentence(error)}") from None
 
     def _start_run(self, given: Any, callbacks: list[Callback]) -> dict[str, Any]:
+        """Make the run folder, add the callbacks that fill it, and return the Trainer's arguments for it."""
         writes = getattr(rank_zero_only, "rank", 0) == 0 and not given.fast_dev_run
-        run = self._run = NewRun(Path(given.default_root_dir or "runs"), self._layers.name, self._settings, writes)
+        run = self._run = NewRun(as_path(given.default_root_dir or "runs"), self._layers.name, self._settings, writes)
         run.write_config(self.model)
-        self.model.run_folder = run.folder
-        callbacks += (
-            [run, run.checkpoints] if given.enable_checkpointing is not False and not given.fast_dev_run else [run]
-        )
-        board = TensorBoardLogger(run.folder, name="", version="", default_hp_metric=False)
+        self.model.run_folder, self.model.run_config = run.folder, run.stored_config(self.model)
+        callbacks += [run, RestartChangedOptimizer(self._settings)]
+        if given.enable_checkpointing is not False and not given.fast_dev_run:
+            callbacks.append(RunCheckpoints(run.checkpoints, self.model.monitor))
+        board = TensorBoardLogger(str(run.folder), name="", version="", default_hp_metric=False)
         logger = given.logger is not False and [board, *_listed(None if given.logger is True else given.logger)]
-        return {"default_root_dir": run.folder, "logger": logger}
+        return {"default_root_dir": str(run.folder), "logger": logger}
+
+    def _start_prediction(self, given: Any) -> Callback:
+        """Tell the data what to read, and return the callback that writes the predictions."""
+        self.model.explains = given.explain
+        if isinstance(self.datamodule, Data):
+            require(given.input is not None, "`nsai predict` needs --input.")
+            self.datamodule.predict_input, self.datamodule.predict_explanations = given.input, given.explain
+        else:
+            require(
+                given.input is None,
+                f"{type(self.datamodule).__name__} reads no --input: it predicts on its own predict_dataloader.",
+            )
+        return PredictionWriter(checked_output(given.output, given.input))
 
     def after_fit(self) -> None:
+        """Print the run's scores and the next commands."""
         if self._run and self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
             print(self._run.closing_lines(self.trainer, self.model))
 
@@ -165,7 +213,7 @@ class TrainingCLI(LightningCLI):
         self.trainer.predict(**arguments, return_predictions=False)
 
     def _shown(self, results: Sequence[Mapping[str, float]], verbose: bool) -> Mapping[str, float]:
-        """Lightning's own table would follow the progress bar to standard error."""
+        """Print the scores here, since Lightning's own table would follow the progress bar to standard error."""
         require(any(results), "Nothing was scored. Check --trainer.limit_val_batches and limit_test_batches.")
         if verbose and self.trainer.is_global_zero:
             print(score_lines(results[0]))
@@ -173,7 +221,7 @@ class TrainingCLI(LightningCLI):
 
 
 def _check_trainer(given: Any) -> None:
-    """What Lightning accepts, and later fails on."""
+    """Refuse the settings that Lightning accepts and later fails on."""
     for name in ("accumulate_grad_batches", "check_val_every_n_epoch"):
         require(given[name] is None or given[name] > 0, f"--trainer.{name} must be at least 1, not {given[name]}.")
     require(

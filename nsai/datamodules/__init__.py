@@ -1,4 +1,4 @@
-"""One DataModule a benchmark, and one for each kind of user data."""
+"""The DataModules: one for each benchmark, one for each kind of user data, and adapters for a user's Dataset."""
 
 from nsai.datamodules.abduction.base import AbductionData
 from nsai.datamodules.abduction.custom import AbductionFiles, AbductionTensors
@@ -7,6 +7,8 @@ from nsai.datamodules.abduction.formula import Formulas
 from nsai.datamodules.abduction.hwf import HWF
 from nsai.datamodules.augmentation import Augmentation
 from nsai.datamodules.base import Data
+from nsai.datamodules.datasets import Datasets, EpisodeDatasets
+from nsai.datamodules.fewshot.base import FewShotData
 from nsai.datamodules.fewshot.folder import ImageFolders
 from nsai.datamodules.fewshot.miniimagenet import MiniImageNet
 from nsai.datamodules.fewshot.omniglot import Omniglot
@@ -26,8 +28,11 @@ __all__ = [
     "Augmentation",
     "Checksums",
     "Data",
+    "Datasets",
     "DigitsSum",
     "EntailmentBank",
+    "EpisodeDatasets",
+    "FewShotData",
     "Formulas",
     "ImageFolders",
     "Maintenance",

@@ -1,109 +1,90 @@
-"""What all DataModules share."""
+"""What the DataModules of all methods share."""
 
-import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import torch
-from lightning.pytorch import LightningDataModule
 from torch import Tensor
 
-from nsai.datamodules.batching import Batches, InOrder, Shard, Shuffled
+from nsai.datamodules.batching import ShardedData
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY, read_checkpoint
 from nsai.io.trust import class_name, rebuilt
+from nsai.spec import Spec
 
 T = TypeVar("T")
 Split = Literal["train", "val", "test"]
 
 
-class Data(LightningDataModule, ABC):
-    """Shards batches among ranks, and takes the input of ``predict``.
+class Data(ShardedData, ABC):
+    """The base of a method's DataModules. It describes its training data, and gives that method's typed batches.
+
+    A DataModule never sees its learner. It is handed values through `use`, and hands back a spec from `describe`.
 
     Attributes:
-        predict_input: The file or folder to predict on: the command line's ``--input``.
+        spec_type: The kind of spec that `describe` returns, which says what learners the data is for.
+        predict_input: The file or folder to predict on, which is the command line's ``--input``.
+        predict_explanations: Whether predictions will be explained, which may call for smaller batches.
     """
+
+    spec_type: ClassVar[type[Spec]] = Spec
 
     def __init__(self) -> None:
         super().__init__()
         self.predict_input: Path | None = None
-        self.order_seed = torch.initial_seed()
-        self._preprocessing: dict[str, Any] = {}
+        self.predict_explanations = True
         self._remembered: dict[Hashable, Any] = {}
-        self._remembered_for = self._preprocessing
 
-    @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: str | Path, **arguments: Any) -> Self:  # type: ignore[override]
-        """The DataModule of a command-line run, with ``arguments`` in place of its stored ones."""
-        checkpoint = read_checkpoint(checkpoint_path)
-        if (config := checkpoint[KEY].get("config")) is None:
-            raise UserError(f"{checkpoint_path} is from a Python program. Make the DataModule as that did.")
-        data = rebuilt(cls, config["data"], arguments, checkpoint_path)
-        data.load_state_dict(checkpoint[class_name(config["data"])])
-        return data
+    def use(self, knowledge: Any = None, spec: Any = None) -> None:
+        """Say how to read the data from now on.
 
-    @property
-    def shard(self) -> Shard:
-        return Shard(self.trainer.global_rank, self.trainer.world_size) if self.trainer else Shard()
+        Args:
+            knowledge: The user's knowledge, where the meaning of the files depends on it.
+            spec: The spec of a model that is already built. Inputs are then prepared as its training data was.
+        """
 
-    @property
-    def epoch(self) -> int:
-        return self.trainer.current_epoch if self.trainer else 0
-
-    @property
-    def preprocessing(self) -> dict[str, Any]:
-        """What the training data settled about reading inputs. The model keeps it, for whichever data it meets next."""
-        return getattr(self.trainer and self.trainer.lightning_module, "preprocessing", self._preprocessing)
-
-    def remembered(self, key: Hashable, load: Callable[[], T]) -> T:
-        """What ``load`` gives, once for each key and preprocessing."""
-        if self._remembered_for is not self.preprocessing:
-            self._remembered_for, self._remembered = self.preprocessing, {}
-        if key not in self._remembered:
-            self._remembered[key] = load()
-        return self._remembered[key]
-
-    def learners(self, attribute: str, kind: type[T], learner: str) -> T:
-        """An attribute of the model that is being run."""
-        value = getattr(self.trainer and self.trainer.lightning_module, attribute, None)
-        if not isinstance(value, kind):
-            raise UserError(f"{type(self).__name__} is data for {learner} in a Trainer.")
-        return value
-
-    def shuffled(self, cut: Callable[[Tensor], T], examples: int, batch_size: int) -> Batches[T]:
-        """This rank's share of each epoch."""
-        sampler = Shuffled(examples, batch_size, self.shard, self.order_seed, lambda: self.epoch)
-        return Batches(lambda: map(cut, sampler), len(sampler))
-
-    def ordered(self, cut: Callable[[Tensor], T], examples: int, batch_size: int) -> Batches[T]:
-        """This rank's share of the examples."""
-        sampler = InOrder(examples, batch_size, self.shard)
-        return Batches(lambda: map(cut, sampler), len(sampler))
+    def describe(self) -> Spec:
+        """Read the training data, and return its description."""
+        return self.spec_type()
 
     @abstractmethod
     def batches_from(self, path: Path) -> Iterable[Any]:
-        """The batches of a user's input to ``predict``, in order."""
+        """Read a user's input to ``predict``, and yield its batches in order."""
 
     def predict_dataloader(self) -> Iterator[Any]:
-        """Every rank takes as many steps, if need be with an empty batch, so that they can meet after each."""
+        """Yield this rank's batches of `predict_input`. If need be the last is empty, so that the ranks can meet."""
         if self.predict_input is None:
             raise UserError("Name what to predict on with --input or, in Python, the DataModule's `predict_input`.")
         path = Path(self.predict_input)
         require(path.exists(), f"The input {path} does not exist.")
-        turns = itertools.zip_longest(*[iter(self.batches_from(path))] * self.shard.ranks, fillvalue=())
-        return (turn[self.shard.rank] for turn in turns)
+        return self.shard.of_stream(self.batches_from(path), filler=())
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"order_seed": self.order_seed}
+    def remembered(self, key: Hashable, load: Callable[[], T]) -> T:
+        """Return what ``load`` gives, calling it only once. The key must hold all that the value depends on."""
+        if key not in self._remembered:
+            self._remembered[key] = load()
+        return self._remembered[key]
 
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.order_seed = state_dict["order_seed"]
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: str | Path, **arguments: Any) -> Self:  # type: ignore[override]
+        """Make the DataModule of a command-line run again, with ``arguments`` in place of its stored ones."""
+        checkpoint = read_checkpoint(checkpoint_path)
+        if (config := checkpoint[KEY].get("config")) is None:
+            raise UserError(f"{checkpoint_path} is from a Python program. Make the DataModule as that did.")
+        data = rebuilt(cls, config["data"], arguments, checkpoint_path)
+        if state := checkpoint.get(class_name(config["data"])):
+            data.load_state_dict(state)
+        return data
 
 
 def held_out(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:
-    """The ids to train on and, drawn by ``seed``, at least one to validate on. Both are in order."""
+    """Split ``count`` examples at random.
+
+    Returns:
+        The ids to train on, and at least one id to validate on. Both are sorted.
+    """
     require(0 < share < 1, f"val_fraction must be above 0 and below 1, not {share}.")
     require(count > 1, "One example is too few to hold some out for validation.")
     order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))

@@ -6,8 +6,10 @@ from nsai.fewshot.episodes import Episode, EpisodeSampler, EpisodeShape, Trials
 from nsai.fewshot.fuzzy import FuzzyRules
 from nsai.fewshot.gallery import Explanation
 from nsai.fewshot.images import ImageBatch, ImageSet, Queries
+from nsai.fewshot.network import PrototypeNetwork
 from nsai.fewshot.outputs import EpisodeOutput, Evaluation, Representation
 from nsai.fewshot.prototypes import prototype_distances
+from nsai.fewshot.spec import FewShotSpec
 
 __all__ = [
     "Corruption",
@@ -17,10 +19,12 @@ __all__ = [
     "EpisodeShape",
     "Evaluation",
     "Explanation",
+    "FewShotSpec",
     "FuzzyEmbedding",
     "FuzzyRules",
     "ImageBatch",
     "ImageSet",
+    "PrototypeNetwork",
     "Queries",
     "Representation",
     "Trials",

@@ -1,23 +1,26 @@
 """The fuzzy prototype network's embedding."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from nsai.fewshot.fuzzy import FuzzyRules
-from nsai.networks.modes import evaluating
+from nsai.networks.probing import output_shape
 from nsai.networks.standardize import as_float
 
 
 class Embedded(NamedTuple):
+    """What `FuzzyEmbedding` gives for a batch of images."""
+
     fused: Tensor  # [images, features], e(x)
     backbone: Tensor  # [images, features], e(x) with the second branch off
     firing: Tensor | None  # [images, rules]
 
 
 class FuzzyEmbedding(nn.Module):
-    """e(x) = λ·Linear(r(g(x))) + (1 − λ)·backbone(x), with λ learned from 0.5.
+    """Embeds an image as e(x) = λ·Linear(r(g(x))) + (1 − λ)·backbone(x), with λ learned from 0.5.
 
     r is the square root of the rules' normalised firing, or in the literal form their bare firing.
 
@@ -42,11 +45,9 @@ class FuzzyEmbedding(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.encoder, self.literal = backbone, encoder, literal
-        with evaluating(self):
-            blank = torch.zeros(1, *image_shape)
-            output = backbone(blank)
-            inputs = (output if encoder is None else encoder(blank)).shape[1]
-        self.features = output.numel()
+        backbone_shape = output_shape(backbone, image_shape)
+        inputs = (backbone_shape if encoder is None else output_shape(encoder, image_shape))[0]  # of the rules
+        self.features = math.prod(backbone_shape)
         self.branched = encoder is not None or rules > 0
         self.rules = FuzzyRules(inputs, rules, literal) if rules else None
         if self.branched:
@@ -59,11 +60,11 @@ class FuzzyEmbedding(nn.Module):
 
     @property
     def share(self) -> Tensor:
-        """λ."""
+        """λ, the share of the second branch in the embedding."""
         return self.raw_share if self.literal else self.raw_share.sigmoid()
 
     def forward(self, images: Tensor) -> Embedded:
-        """From ``[images, channels, height, width]``, as bytes or in [0, 1]."""
+        """Embed ``[images, channels, height, width]``, given as bytes or in [0, 1]."""
         images = as_float(images)
         output = self.backbone(images)
         features = output.flatten(1).float()

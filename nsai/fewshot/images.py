@@ -1,11 +1,16 @@
 """Sets of images, and batches of them."""
 
+import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import torch
 from torch import Tensor
+
+from nsai.fewshot.episodes import Trials
+from nsai.transfer import to_device
 
 _BATCH_PIXELS = 2**20
 
@@ -22,28 +27,48 @@ class ImageSet:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
+    @functools.cached_property
     def digest(self) -> str:
-        """Changes with any pixel, label or name."""
+        """A hash that changes with any pixel, label or name."""
         digest = hashlib.sha256(self.images.contiguous().numpy().data)
         digest.update(repr((self.labels.tolist(), self.classes, self.names)).encode())
         return digest.hexdigest()
 
 
+@dataclass(frozen=True)
+class EvaluationSet:
+    """A split to score: its images, and the episodes that are drawn from them."""
+
+    images: ImageSet
+    trials: Mapping[str, Trials]  # by the ending of their scores' names; the main ones have the ending ""
+    corrupted: bool = False  # whether the batches hold damaged copies of the images
+
+
 class ImageBatch(NamedTuple):
-    """One step of validation or test."""
+    """The batch of one validation or test step."""
 
     ids: Tensor  # [images]
     images: Tensor  # [images, channels, height, width]
+    split: EvaluationSet | None = None  # the split that the ids are places in; a user's DataLoader has none
+    labels: tuple[str, ...] = ()  # without a split, each image's class
+
+    def to(self, device: torch.device) -> Self:
+        """Move the batch's own tensors to a device, and leave the split where it is."""
+        return self._replace(ids=to_device(self.ids, device), images=to_device(self.images, device))
 
 
 class Queries(NamedTuple):
-    """One step of prediction."""
+    """The batch of one prediction step."""
 
-    names: list[str]
+    names: Sequence[str | int]
     images: Tensor  # [images, channels, height, width]
+    support: ImageSet | None = None  # the classes to choose among, in place of those that the model holds
+
+    def to(self, device: torch.device) -> Self:
+        """Move the images to a device, and leave the support where it is."""
+        return self._replace(images=to_device(self.images, device))
 
 
 def images_at_once(side: int) -> int:
-    """The batch size of evaluation and prediction."""
+    """Return the batch size of evaluation and prediction for images of this side."""
     return max(_BATCH_PIXELS // side**2, 1)

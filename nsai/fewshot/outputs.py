@@ -26,6 +26,7 @@ class Representation(TypedDict):
 class Evaluation(NamedTuple):
     """A whole split, as the learner holds it once validation or test has ended."""
 
-    images: ImageSet
+    images: ImageSet | None  # those of a user's DataLoader are not kept
     representation: Representation  # of every image
     scored: Scored
+    corrupted: bool = False  # whether the embeddings are those of damaged copies of the images

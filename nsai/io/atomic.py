@@ -1,5 +1,6 @@
 """Writes that leave either the old file or the whole new one."""
 
+import io
 import os
 import uuid
 from collections.abc import Iterator
@@ -10,8 +11,13 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file to write, which takes the name ``path`` only once it is complete and on disk."""
+    """Open a file to write, which takes the name ``path`` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    if "://" in str(path):
+        # A remote store cannot rename cheaply, but it shows an object only when its upload is complete.
+        yield (contents := io.BytesIO())
+        path.write_bytes(contents.getvalue())
+        return
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
     try:
         with partial.open("wb") as file:

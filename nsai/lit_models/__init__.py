@@ -1,4 +1,4 @@
-"""One LightningModule a method."""
+"""The LightningModules, one for each method. They only wire a method's core to Lightning."""
 
 from nsai.lit_models.abductive import AbductiveLearner
 from nsai.lit_models.base import Learner

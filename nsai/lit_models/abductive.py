@@ -1,6 +1,5 @@
 """Abductive learning: a network reads symbols, and the knowledge's best explanations train it."""
 
-import functools
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -9,26 +8,39 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nsai.abduction import Batch, Evaluation, Examples, KnowledgeBase, Reasoner, SearchLimits, TrainingOutput
+from nsai.abduction import (
+    AbductionSpec,
+    Batch,
+    Evaluation,
+    KnowledgeBase,
+    Reasoner,
+    SearchLimits,
+    SymbolReader,
+    Teacher,
+    TrainingOutput,
+)
 from nsai.abduction.evaluation import evaluate
-from nsai.abduction.examples import ABSENT
 from nsai.abduction.explanation import Explanation, predictions
+from nsai.abduction.inputs.items import examples_of_items
 from nsai.abduction.knowledge import Symbol
 from nsai.abduction.losses import consistency_loss, label_loss
 from nsai.abduction.metrics import ReadingMetrics
-from nsai.abduction.reader import SymbolReader
-from nsai.abduction.teacher import PseudoLabels, Teacher, mean_reading
-from nsai.datamodules import AbductionData
-from nsai.errors import UserError, require
-from nsai.io.checkpoints import KEY
+from nsai.abduction.teacher import PseudoLabels, mean_reading
+from nsai.callbacks import EmaPseudoLabels
+from nsai.callbacks.trainer_state import callback_of
+from nsai.errors import require
+from nsai.io.items import Items
 from nsai.lit_models.base import Learner
 from nsai.lit_models.muon import MuonAdamW
+from nsai.lit_models.optimization import ParameterGroup
+from nsai.lit_models.sampling import Sample
 from nsai.networks.modes import evaluating
 from nsai.prediction import Prediction
 
 log = logging.getLogger(__name__)
 
-_FREQUENCY_STEP = 0.05
+_FREQUENCY_STEP = 0.05  # how far each batch moves the running mean of the readings
+_NETWORK = "reader.networks.0.0"
 
 
 class AbductiveLearner(Learner):
@@ -54,6 +66,8 @@ class AbductiveLearner(Learner):
     monitor = "val/score"
     headlines = {"val/accuracy": "of results", "val/symbol_accuracy": "of symbols"}
 
+    spec_type = AbductionSpec
+    spec: AbductionSpec
     reader: SymbolReader
     frequencies: Tensor  # [symbols], a running mean of the network's readings
 
@@ -72,76 +86,133 @@ class AbductiveLearner(Learner):
         weight_decay: float = 0.01,
         warmup: float = 0.1,
     ) -> None:
-        super().__init__(lr, weight_decay, warmup)
+        super().__init__(lr, weight_decay, warmup, networks={_NETWORK: network})
         self.save_hyperparameters(ignore=["knowledge", "network"], logger=False)
         self.hparams.update(teacher=asdict(teacher), search=asdict(search), separate_slots=list(separate_slots))
         require(0 <= label_smoothing < 1, f"label_smoothing must be from 0 to below 1, not {label_smoothing}.")
         require(consistency_weight >= 0, f"consistency_weight must be at least 0, not {consistency_weight}.")
         self.teacher, self.consistency_weight, self.label_smoothing = teacher, consistency_weight, label_smoothing
-        self.muon_lr = muon_lr
+        self.separate_slots, self.standardize, self.search, self.muon_lr = separate_slots, standardize, search, muon_lr
         self.reasoner = Reasoner(knowledge, search)
-        self.fixed_targets: Tensor | None = None  # [examples, slots, symbols], while a callback supplies them
-        self.checks_only = False  # whether the knowledge only says what is valid
-        self._usual_result: bool | None = None  # what such knowledge must give
-        self._has_labels = False
-        self._search, self._standardize = search, standardize
         symbols = len(self.reasoner.symbols)
-        slots = [slot - 1 for slot in separate_slots]
-        self._make_reader = functools.partial(SymbolReader, network, symbols=symbols, separate_slots=slots)
         self.register_buffer("frequencies", torch.full((symbols,), 1 / symbols))
         self.metrics = ReadingMetrics(symbols)
+        self._held_labels: PseudoLabels | None = None
 
-    def setup(self, stage: str) -> None:
-        self.reasoner = Reasoner(self.reasoner.knowledge, self._search)  # the knowledge may have been changed
-        if stage == "fit":
-            self._adapt_to(self.data_of(AbductionData).examples("train"))
+    # Building, and a user's own Dataset.
 
-    def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
-        hidden = {id(matrix) for matrix in self.reader.hidden_matrices()}
-        matrices, others = ([p for p in trained if (id(p) in hidden) == wanted] for wanted in (True, False))
-        if self.muon_lr and matrices:
-            return MuonAdamW(matrices, others, self.muon_lr, self.lr, self.weight_decay)
-        return super().make_optimizer(trained)
+    @property
+    def knowledge(self) -> Reasoner:
+        """The compiled knowledge, which says what the labels and results in a user's files stand for."""
+        return self.reasoner
 
-    def forward(self, batch: Batch) -> Tensor:
-        """``[batch, slots, symbols]`` log-probabilities."""
-        return self._trained_reader(batch.inputs).read(batch)[0]
+    @property
+    def backbone(self) -> nn.Module:
+        """The user's network, by the name under which Lightning's ``BackboneFinetuning`` looks for it."""
+        return self.given_networks[_NETWORK]
+
+    def configure_callbacks(self) -> Any:
+        """Start a run, with the knowledge compiled anew since its Python may have changed."""
+        self.reasoner = Reasoner(self.reasoner.knowledge, self.search)
+        return super().configure_callbacks()
+
+    def build_layers(self, spec: AbductionSpec) -> None:
+        """Wrap the network in a `SymbolReader`."""
+        slots = [slot - 1 for slot in self.separate_slots]
+        self.reader = SymbolReader(spec, self.backbone, slots, self.standardize)
+
+    def build(self, spec: Any) -> None:
+        """Build the layers, unless the network's outputs would stand for other symbols than the knowledge's."""
+        symbols = [str(symbol) for symbol in self.reasoner.symbols]
+        require(
+            list(spec.symbols) == symbols,
+            f"The checkpoint was trained on the symbols {list(spec.symbols)}, and the knowledge now lists "
+            f"{symbols}. Restore that list, in that order, or train again.",
+        )
+        super().build(spec)
+
+    def describe_sample(self, sample: Sample) -> AbductionSpec:
+        """Describe a Dataset, which may have labels beyond the sample."""
+        spec = AbductionSpec.of(examples_of_items(sample.items, self.reasoner.symbols), self.reasoner)
+        return spec.model_copy(update={"has_labels": True})
+
+    def is_typed(self, batch: Any) -> bool:
+        """Say whether a batch is a `Batch`."""
+        return isinstance(batch, Batch)
+
+    def batch_of(self, batch: Items, first: int) -> Batch:
+        """Read a batch of items with ``inputs``, and any of ``result``, ``labels`` and ``id``."""
+        return examples_of_items(batch, self.reasoner.symbols, first).batch(torch.arange(len(batch)))
+
+    def parameter_groups(self, trained: list[nn.Parameter]) -> list[ParameterGroup]:
+        """With ``muon_lr``, put the hidden weight matrices in a first group, for Muon."""
+        hidden = set(self.reader.hidden_matrices() if self.muon_lr else ())
+        if not (matrices := [parameter for parameter in trained if parameter in hidden]):
+            return super().parameter_groups(trained)
+        others = super().parameter_groups([parameter for parameter in trained if parameter not in hidden])
+        return [{"params": matrices, "lr": self.muon_lr, "weight_decay": self.weight_decay}, *others]
+
+    def make_optimizer(self, groups: list[ParameterGroup]) -> torch.optim.Optimizer:
+        """Make Muon beside AdamW if there is a group for it, and otherwise AdamW alone."""
+        if len(groups) == 1:
+            return super().make_optimizer(groups)
+        matrices, others = groups
+        return MuonAdamW(matrices["params"], others["params"], matrices["lr"], others["lr"], self.weight_decay)
+
+    # Reading symbols.
+
+    def forward(self, batch: Batch | Tensor) -> Tensor:
+        """Read a `Batch`, or ``[examples, slots, ...]`` inputs, as ``[examples, slots, symbols]`` log-probabilities."""
+        self.require_built()
+        if isinstance(batch, Batch):
+            self.spec.require_shape(batch.inputs.shape[1:])
+            return self.reader.read(batch)[0]
+        self.spec.require_shape(batch.shape[2:])
+        slots = torch.arange(batch.shape[1], device=batch.device).repeat(batch.shape[0])
+        return self.reader(batch.flatten(0, 1), slots).unflatten(0, batch.shape[:2])
 
     def classify(self, inputs: Tensor) -> list[Symbol]:
-        """The symbol of each of ``[inputs, ...]``, by the shared network alone."""
+        """Return the symbol of each of ``[inputs, ...]``, by the shared network alone."""
         inputs = torch.as_tensor(inputs)
-        reader = self._trained_reader(inputs)
-        with evaluating(reader):
-            log_probs = reader(inputs.to(self.device), torch.full((len(inputs),), ABSENT, device=self.device))
+        self.require_built()
+        self.spec.require_shape(inputs.shape[1:])
+        with evaluating(self.reader):
+            log_probs = self.reader(inputs.to(self.device))
         return [self.reasoner.symbols[index] for index in log_probs.argmax(-1).tolist()]
 
+    # Training.
+
     def teach(self, batch: Batch, log_probs: Tensor) -> PseudoLabels:
-        return self.teacher.teach(self.reasoner, self._completed(batch), log_probs, self.frequencies, self.progress)
+        """Abduce ``[batch, slots, symbols]`` targets from the network's reading, the results and the knowledge."""
+        batch = self.spec.with_implied_results(batch)
+        return self.teacher.teach(self.reasoner, batch, log_probs, self.frequencies, self.progress)
 
     def training_step(self, batch: Batch) -> TrainingOutput:
+        """Read the inputs, abduce their targets, and train on those and on any labels by cross-entropy."""
         log_probs, rehearsed = self.reader.read(batch)
         reading = log_probs.detach()
         self.frequencies.lerp_(mean_reading(batch, reading), _FREQUENCY_STEP)
-        if self.fixed_targets is None:
+        if self._held_labels is None:
             targets, explained = self.teach(batch, reading)
-            self.count_unexplained(batch, explained)
         else:
-            targets = self.fixed_targets[batch.ids]
+            targets, explained = (table[batch.ids] for table in self._held_labels)
+        with_knowledge = len(batch.lengths) - batch.lengths.count(0)  # a lone symbol has nothing to explain
+        self._unexplained += with_knowledge - explained.sum()
         loss = consistency_loss(batch, log_probs, targets, self.consistency_weight, self.label_smoothing)
-        if self._has_labels:
+        if self.spec.has_labels:
             loss = loss + label_loss(batch, log_probs, rehearsed)
-        self.log_sparsely(loss)
-        return TrainingOutput(loss=loss, log_probs=reading, targets=targets)
-
-    def count_unexplained(self, batch: Batch, explained: Tensor) -> None:
-        self._unexplained += len(batch.lengths) - batch.lengths.count(0) - explained.sum()
+        return TrainingOutput(loss=self.with_unused_parameters(loss), log_probs=reading, targets=targets)
 
     def on_train_epoch_start(self) -> None:
+        """Take up the pseudo-labels that an `EmaPseudoLabels` callback holds for this epoch, if there is one."""
         super().on_train_epoch_start()
         self._unexplained = torch.zeros((), device=self.device)
+        holder = callback_of(self.trainer, EmaPseudoLabels)
+        self._held_labels = holder.held_labels(self.device) if holder else None
 
     def on_train_epoch_end(self) -> None:
-        super().on_train_epoch_end()
+        """Log how many examples no reading explained, and warn of them after the first epoch."""
+        self._held_labels = None
         if self.teacher.mode != "abduction":
             return
         count = self.trainer.strategy.reduce(self._unexplained, reduce_op="sum")
@@ -153,97 +224,40 @@ class AbductiveLearner(Learner):
                 "training file shows them with `reading: null`."
             )
 
-    def validation_step(self, batch: Batch) -> Evaluation:
-        batch = self._completed(batch)
-        evaluation = evaluate(self.reasoner, batch, self(batch))
+    # Evaluation.
+
+    def validation_step(self, batch: Batch) -> Evaluation | None:
+        """Read a batch, correct the reading by the knowledge, and count both."""
+        if not batch:  # a rank with no items left
+            return None
+        log_probs = self(batch)
+        batch = self.spec.with_implied_results(batch)
+        evaluation = evaluate(self.reasoner, batch, log_probs)
         self.metrics.update(batch, evaluation)
         return evaluation
 
-    def test_step(self, batch: Batch) -> Evaluation:
+    def test_step(self, batch: Batch) -> Evaluation | None:
+        """Do as `validation_step` does."""
         return self.validation_step(batch)
 
     def predict_step(self, batch: Batch) -> list[Prediction[Explanation | None]]:
+        """Return one record for each example."""
         if not batch:  # a rank with nothing to predict
             return []
-        return list(predictions(self.reasoner, self._completed(batch), self(batch), self.checks_only, self.explains))
+        log_probs = self(batch)
+        batch = self.spec.with_implied_results(batch)
+        return list(predictions(self.reasoner, batch, log_probs, self.spec.checks_only, self.explains))
 
     def on_validation_epoch_end(self) -> None:
+        """Log the validation scores."""
         self.report("val", self.metrics)
 
     def on_test_epoch_end(self) -> None:
-        self.report("test", self.metrics, leave_out={"score"})  # it is in nats, and only picks checkpoints
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint[KEY].update(
-            symbols=list(map(str, self.reasoner.symbols)),
-            input_shape=self.reader.input_shape,
-            checks_only=self.checks_only,
-            usual_result=self._usual_result,
-        )
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        saved, symbols = checkpoint[KEY], list(map(str, self.reasoner.symbols))
-        require(
-            saved["symbols"] == symbols,
-            f"The checkpoint was trained on the symbols {saved['symbols']}, and the knowledge now lists "
-            f"{symbols}. Restore that list, in that order, or train again.",
-        )
-        self.checks_only, self._usual_result = saved["checks_only"], saved["usual_result"]
-        if not hasattr(self, "reader"):
-            self.reader = self._make_reader(saved["input_shape"])
-
-    def _adapt_to(self, examples: Examples) -> None:
-        slots = examples.slots.shape[1]
-        self._has_labels = bool((examples.labels != ABSENT).any())
-        self.checks_only = all(result is None or result is True for result in examples.results)
-        length = max(examples.lengths)
-        if not self._has_labels:
-            self._require_an_explanation(examples)
-        truthful = self.checks_only and length > 0 and isinstance(self.reasoner.some_result(length), bool)
-        self._usual_result = True if truthful else None
-        if self.checks_only and not self._has_labels:
-            uniform = torch.zeros(1, length, len(self.reasoner.symbols)).log_softmax(-1)
-            require(
-                float(self.reasoner.abduce(uniform, [self._usual_result]).log_weight) < -1e-4,
-                "There is nothing to learn from: the training examples have no results and no labels, "
-                "and the knowledge allows every reading. Results go in a column named `result`.",
-            )
-        if not hasattr(self, "reader"):
-            self.reader = self._make_reader(tuple(examples.inputs.shape[1:]))
-            if self._standardize:
-                self.reader.standardize.measure(examples.inputs)
-        require(
-            all(0 <= slot < slots for slot in self.reader.separate_slots),
-            f"separate_slots must be between 1 and {slots}, the length of the longest example.",
-        )
-
-    def _require_an_explanation(self, examples: Examples) -> None:
-        sample = examples.batch(torch.linspace(0, len(examples) - 1, 64).long())
-        weights = torch.zeros(*sample.seen.shape, len(self.reasoner.symbols))
-        if self.reasoner.is_exact(sample.lengths):
-            require(
-                bool(self.reasoner.abduce(weights, sample.results, sample.lengths).explained.any()),
-                f"The knowledge explains no training example. The first has the result {sample.results[0]!r}, and "
-                f"one reading of that length gives {self.reasoner.some_result(sample.lengths[0])!r}. Check that "
-                "`deduce` returns a value, of the same kind as the results.",
-            )
-
-    def _trained_reader(self, inputs: Tensor) -> SymbolReader:
-        if not hasattr(self, "reader"):
-            raise UserError("This model has no trained weights. Fit it, or give a checkpoint.")
-        shape, trained = list(inputs.shape[1:]), list(self.reader.input_shape)
-        require(shape == trained, f"The inputs have the shape {shape}, and the model was trained on {trained}.")
-        return self.reader
-
-    def _completed(self, batch: Batch) -> Batch:
-        """With ``True`` for an unstated result, where the knowledge is a test that every example passes."""
-        if self._usual_result is None:
-            return batch
-        return batch._replace(results=[True if result is None else result for result in batch.results])
+        """Log the test scores, but for ``score``, which is in nats and only picks checkpoints."""
+        self.report("test", self.metrics, leave_out={"score"})
 
     def concerns(self, scores: Mapping[str, float]) -> list[str]:
+        """Report a network that has collapsed onto few symbols."""
         used = scores["symbols_used"]
         if used > 0.5:
             return []

@@ -1,26 +1,35 @@
-"""What the few-shot learners share: each image is represented once, and then many episodes are scored."""
+"""What the few-shot learners share: training on episodes, and scoring many episodes from images embedded once."""
 
 import logging
 from abc import ABC, abstractmethod
-from typing import Any, Literal, cast
+from collections.abc import Mapping
+from typing import Any, cast
 
 import torch
 from lightning.pytorch.utilities import move_data_to_device
-from torch import Tensor
+from torch import Tensor, nn
 
 from nsai.callbacks.ranks import in_input_order
-from nsai.datamodules.fewshot.base import FewShotData
+from nsai.callbacks.trainer_state import is_trial_run
 from nsai.errors import require
-from nsai.fewshot import Evaluation, ImageBatch, Representation, Trials
+from nsai.fewshot import Episode, EpisodeOutput, Evaluation, FewShotSpec, ImageBatch, Queries, Representation, Trials
 from nsai.fewshot.evaluation import score
-from nsai.io.checkpoints import KEY
+from nsai.fewshot.images import EvaluationSet
+from nsai.fewshot.items import episode_of, images_of, labels_of, one_shot_trials
+from nsai.io.items import Items
 from nsai.lit_models.base import Learner
+from nsai.lit_models.sampling import Sample
 
 log = logging.getLogger(__name__)
 
+_BATCHES_BEFORE_GIVING_UP = 20
+
 
 class EpisodicLearner(Learner, ABC):
-    """Trains on one episode a step.
+    """Trains on one episode per step.
+
+    Evaluation has two parts. Its steps only `represent` each image. When the split ends, `logits` classifies the
+    queries of all its episodes from those representations.
 
     Attributes:
         evaluation: The latest validation or test, whole on every rank, for callbacks to read as it ends.
@@ -28,125 +37,168 @@ class EpisodicLearner(Learner, ABC):
     """
 
     prefers_bf16 = True
+    spec_type = FewShotSpec
+    spec: FewShotSpec
 
-    def __init__(self, lr: float, weight_decay: float, warmup: float) -> None:
-        super().__init__(lr, weight_decay, warmup)
+    def __init__(self, lr: float, weight_decay: float, warmup: float, networks: Mapping[str, nn.Module | None]) -> None:
+        super().__init__(lr, weight_decay, warmup, networks)
         self.evaluation: Evaluation | None = None
         self.evaluated_at = -1
-        self.image_shape: tuple[int, ...] | None = None
-        self._classes = 0
         self._scored_on = ""
-        self._trials: dict[str, dict[str, Trials]] = {}
-        self._represented: list[dict[str, Any]] = []
+        self._split: EvaluationSet | None = None
+        self._represented: list[tuple[dict[str, Any], tuple[str, ...]]] = []  # each batch's, with its labels
+        self._batches = self._batches_without_episode = 0
 
     @abstractmethod
-    def build(self, image_shape: tuple[int, ...], classes: int) -> None:
-        """Make the layers whose sizes depend on the images, or on the number of training classes."""
+    def episode_loss(self, episode: Episode) -> EpisodeOutput:
+        """Compute the loss of one training episode."""
 
     @abstractmethod
     def represent(self, images: Tensor) -> Representation:
-        """What `logits` needs of each image. It must not depend on the other images."""
+        """Compute what `logits` needs of each image. It must not depend on the other images."""
 
     @abstractmethod
     def logits(self, support: Tensor, labels: Tensor, query: Tensor, way: int) -> Tensor:
-        """``[episodes, queries, way]``, from the embeddings of each episode's support and queries."""
+        """Return ``[episodes, queries, way]`` logits, from the embeddings of each episode's support and queries."""
 
-    @property
-    def data(self) -> FewShotData:
-        return self.data_of(FewShotData)
+    def scores(self, representation: Representation, trials: Trials) -> dict[str, Tensor]:
+        """Return any scores beside the accuracy and its interval."""
+        return {}
 
-    def setup(self, stage: str) -> None:
-        if stage != "predict":  # an impossible episode is refused before any work
-            split: Literal["val", "test"] = "test" if stage == "test" else "val"
-            self._trials[split] = self.data.trials(split)
-            episodes, queries = self._trials[split][""].query.shape
-            self._scored_on = f"{episodes:,} episodes" if episodes > 1 else f"{queries} image{'s' * (queries > 1)}"
-            self.headlines = {"val/accuracy": f"of {'queries' if episodes > 1 else self._scored_on}"}
-        if stage == "fit":
-            self._build_once(self._data_shape, self.data.training_classes)
-            self.train()  # Lightning would leave layers that an earlier evaluation built in evaluation mode
+    # Building, and a user's own Dataset.
+
+    def prepare_for(self, images: Tensor) -> None:
+        """Check that there are weights for images of this shape. A pretrained model is built here if it has none."""
+        spec = FewShotSpec(image_shape=tuple(images.shape[1:]))
+        if self.spec is None and not self.needs_training:
+            self.build(spec)
+            with torch.inference_mode(False):
+                self.to(self.device).train(self.training)
+        self.require_built()
+        self.spec.require_same_layers(spec)
+
+    def connect(self, stage: str) -> None:
+        """Connect to the data. Layers that an earlier evaluation built are taken out of evaluation mode to train."""
+        super().connect(stage)
+        if stage == "fit" and self.evaluation is not None:
+            self.train()
+
+    def describe_sample(self, sample: Sample) -> FewShotSpec:
+        """Describe a Dataset of images and labels."""
+        labels_of(sample.items)
+        return FewShotSpec(image_shape=tuple(images_of(sample.items).shape[1:]))
+
+    def is_typed(self, batch: Any) -> bool:
+        """Say whether a batch is one of the three kinds that the steps take."""
+        return isinstance(batch, Episode | ImageBatch | Queries)
+
+    def batch_of(self, batch: Items, first: int) -> Episode | ImageBatch | Queries:
+        """Read a batch of images with their labels, as the kind of batch that the present step takes."""
+        if self.trainer.training:
+            return episode_of(batch)
+        if self.trainer.predicting:
+            return Queries(batch.names(first), images_of(batch))
+        return ImageBatch(torch.arange(first, first + len(batch)), images_of(batch), labels=labels_of(batch))
+
+    # Training.
+
+    def training_step(self, episode: Episode) -> EpisodeOutput:
+        """Train on one episode. A batch of a user's loader that holds none leaves the weights alone."""
+        self._batches += 1
+        if len(episode.classes):
+            output = self.episode_loss(episode)
+        else:
+            self._batches_without_episode += 1
+            if self._batches >= _BATCHES_BEFORE_GIVING_UP:
+                self._require_episodes()
+            nothing = torch.zeros((), device=self.device, requires_grad=True)
+            output = EpisodeOutput(loss=nothing.clone(), logits=nothing.new_zeros(0, 0))
+        output["loss"] = self.with_unused_parameters(output["loss"])
+        return output
+
+    def on_train_epoch_end(self) -> None:
+        """Check that the epoch had episodes to learn from."""
+        self._require_episodes()
+        self._batches = self._batches_without_episode = 0
+
+    def _require_episodes(self) -> None:
+        require(
+            2 * self._batches_without_episode <= self._batches,
+            "Most batches of the DataLoader make no episode, which needs two classes with two images each. Shuffle it "
+            "and raise its batch_size, or draw episodes with nsai.datamodules.EpisodeDatasets.",
+        )
+
+    # Evaluation.
+
+    def on_validation_start(self) -> None:
+        """Forget the last evaluation."""
+        super().on_validation_start()
+        self.evaluation, self._split, self._represented = None, None, []
+
+    def on_test_start(self) -> None:
+        """Forget the last evaluation."""
+        self.on_validation_start()
+
+    def validation_step(self, batch: ImageBatch) -> Representation | None:
+        """Represent a batch of images, and keep the result until the split ends."""
+        if not batch:  # a rank with no items left
+            return None
+        self.prepare_for(batch.images)
+        self._split = batch.split
+        if not len(batch.ids):  # a rank with nothing to embed
+            return None
+        representation = self.represent(batch.images)
+        self._represented.append((dict(representation), batch.labels))
+        return representation
+
+    def test_step(self, batch: ImageBatch) -> Representation | None:
+        """Do as `validation_step` does."""
+        return self.validation_step(batch)
+
+    def on_validation_epoch_end(self) -> None:
+        """Score the validation episodes."""
+        self._score("val")
+
+    def on_test_epoch_end(self) -> None:
+        """Score the test episodes."""
+        self._score("test")
 
     def teardown(self, stage: str) -> None:
+        """Say how much data the scores rest on."""
         super().teardown(stage)
         if stage in ("validate", "test") and self.evaluation and self.trainer.is_global_zero:
             log.info(f"The scores rest on {self._scored_on}.")
 
-    def check_ready(self, image_shape: tuple[int, ...]) -> None:
-        """Before any evaluation: there must be weights, trained or pretrained, for images of this shape."""
-        require(
-            self.image_shape is not None or not self.needs_training,
-            "This model has no trained weights. Fit it, or give a checkpoint.",
-        )
-        self._build_once(image_shape, classes=0)
-
-    def on_validation_start(self) -> None:
-        self.check_ready(self._data_shape)
-        self.evaluation = None
-
-    def on_test_start(self) -> None:
-        self.on_validation_start()
-
-    def validation_step(self, batch: ImageBatch) -> Representation | None:
-        if not len(batch.ids):  # a rank with nothing to embed
-            return None
-        representation = self.represent(batch.images)
-        self._represented.append(dict(representation))
-        return representation
-
-    def test_step(self, batch: ImageBatch) -> Representation | None:
-        return self.validation_step(batch)
-
-    def on_validation_epoch_end(self) -> None:
-        self._score("val")
-
-    def on_test_epoch_end(self) -> None:
-        self._score("test")
-
-    def scores(self, representation: Representation, trials: Trials) -> dict[str, Tensor]:
-        """Any scores beside the accuracy and its interval."""
-        return {}
-
-    def _score(self, split: Literal["val", "test"]) -> None:
-        images, representation = self.data.images(split), self._gathered()
-        if len(representation["embeddings"]) < len(images):
-            if not (self.trainer.sanity_checking or self.trainer.fast_dev_run):  # type: ignore[attr-defined]
-                log.warning(f"Nothing is scored: limit_{split}_batches leaves out images that the episodes need.")
+    def _score(self, stage: str) -> None:
+        split, (representation, labels) = self._split, self._gathered()
+        if split is None and is_trial_run(self.trainer):  # so few images may make no episode
             return
-        for ending, trials in self._trials[split].items():
+        if split and len(representation["embeddings"]) < len(split.images):
+            if not is_trial_run(self.trainer):
+                log.warning(f"Nothing is scored: limit_{stage}_batches leaves out images that the episodes need.")
+            return
+        for ending, trials in (split.trials if split else {"": one_shot_trials(labels)}).items():
             scored = score(representation["embeddings"], trials, self.logits)
             scores = {"accuracy": scored.accuracy, "interval": scored.interval} | self.scores(representation, trials)
-            self.log_scores(split, {name + ending: value.float().to(self.device) for name, value in scores.items()})
+            self.log_scores(stage, {name + ending: value.float().to(self.device) for name, value in scores.items()})
             if not ending:
-                self.evaluation, self.evaluated_at = Evaluation(images, representation, scored), self.global_step
+                images, corrupted = (split.images, split.corrupted) if split else (None, False)
+                self.evaluation = Evaluation(images, representation, scored, corrupted)
+                self.evaluated_at = self.global_step
+                self._note_size(trials)
 
-    def _gathered(self) -> Representation:
-        """Every rank's batches, in the order of the images."""
-        mine = move_data_to_device(self._represented, "cpu") if self.trainer.world_size > 1 else self._represented
-        batches = in_input_order(self.trainer, mine)
+    def _note_size(self, trials: Trials) -> None:
+        episodes, queries = trials.query.shape
+        if episodes > 1:
+            self._scored_on, self.headlines = f"{episodes:,} episodes", {"val/accuracy": "of queries"}
+        else:
+            self._scored_on = "1 image" if queries == 1 else f"{queries} images"
+            self.headlines = {"val/accuracy": f"of {self._scored_on}"}
+
+    def _gathered(self) -> tuple[Representation, list[str]]:
+        """Return the representations and the labels of every rank's batches, in the order of the images."""
+        own = move_data_to_device(self._represented, "cpu") if self.trainer.world_size > 1 else self._represented
+        representations, labels = zip(*in_input_order(self.trainer, own), strict=True)
         self._represented = []
-        joined = {key: torch.cat([batch[key] for batch in batches]).to(self.device) for key in batches[0]}
-        return cast(Representation, joined)
-
-    @property
-    def _data_shape(self) -> tuple[int, ...]:
-        return self.data.channels, self.data.size, self.data.size
-
-    def _build_once(self, image_shape: tuple[int, ...], classes: int) -> None:
-        if self.image_shape is None:
-            with torch.inference_mode(False):
-                self.build(image_shape, classes)
-                self.to(self.device).train(self.training)
-            self.image_shape, self._classes = image_shape, classes
-        require(
-            self.image_shape == image_shape,
-            f"The model is for images of the shape {self.image_shape}, not {image_shape}. "
-            "Restore --data.size and --data.channels.",
-        )
-
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint[KEY].update(image_shape=self.image_shape, classes=self._classes)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self._build_once(checkpoint[KEY]["image_shape"], checkpoint[KEY]["classes"])
+        joined = {key: torch.cat([one[key] for one in representations]).to(self.device) for key in representations[0]}
+        return cast(Representation, joined), [label for batch in labels for label in batch]

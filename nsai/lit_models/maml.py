@@ -4,12 +4,14 @@ from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
+from lightning.pytorch.callbacks import WeightAveraging
 from torch import Tensor, nn
 
+from nsai.callbacks.trainer_state import callback_of
 from nsai.errors import require
-from nsai.fewshot import Episode, EpisodeOutput, Representation
+from nsai.fewshot import Episode, EpisodeOutput, FewShotSpec, Representation
 from nsai.lit_models.episodic import EpisodicLearner
-from nsai.networks.modes import evaluating
+from nsai.networks.probing import output_shape
 from nsai.networks.standardize import as_float
 
 
@@ -45,7 +47,7 @@ class MamlLearner(EpisodicLearner):
         weight_decay: float = 0.0,
         warmup: float = 0.0,
     ) -> None:
-        super().__init__(lr, weight_decay, warmup)
+        super().__init__(lr, weight_decay, warmup, networks={"maml.module.0": backbone})
         self.save_hyperparameters(ignore=["backbone"], logger=False)
         require(
             find_spec("learn2learn") is not None,
@@ -60,28 +62,34 @@ class MamlLearner(EpisodicLearner):
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
                 module.momentum = 1.0  # the running statistics are then the last batch's
 
-    def setup(self, stage: str) -> None:
+    def connect(self, stage: str) -> None:
+        """Refuse what MAML cannot do, before any work."""
         require(stage != "predict", "MAML is here as a baseline, and does not predict. Use PrototypeLearner.")
-        super().setup(stage)
+        require(
+            callback_of(self.trainer, WeightAveraging) is None,
+            "MAML is scored after WeightAveraging has put the averaged weights away. Remove that callback.",
+        )
+        super().connect(stage)
 
-    def build(self, image_shape: tuple[int, ...], classes: int) -> None:
-        with evaluating(self.maml):
-            self.maml(torch.zeros(1, *image_shape, device=self.device))
+    def build_layers(self, spec: FewShotSpec) -> None:
+        """Give the lazy layers their sizes."""
+        output_shape(self.maml, spec.image_shape)
 
     def represent(self, images: Tensor) -> Representation:
-        """The images themselves, since each episode has weights of its own."""
+        """Return the images themselves, since each episode has weights of its own."""
         return Representation(embeddings=images)
 
-    def training_step(self, episode: Episode) -> EpisodeOutput:
+    def episode_loss(self, episode: Episode) -> EpisodeOutput:
+        """Adapt a copy of the weights to the support, and compute its cross-entropy on the queries."""
         support, query = episode.split(as_float(episode.images))
         support_labels, query_labels = episode.labels
         self._check_way(len(episode.classes))
         logits = self._adapted(support, support_labels, self.inner_steps)(query)
         loss = F.cross_entropy(logits, query_labels)
-        self.log_sparsely(loss)
         return EpisodeOutput(loss=loss, logits=logits.detach())
 
     def logits(self, support: Tensor, labels: Tensor, query: Tensor, way: int) -> Tensor:
+        """Adapt to each episode's support in turn, and classify its queries."""
         self._check_way(way)
         episodes = []
         for images, classes, queries in zip(as_float(support), labels, as_float(query), strict=True):

@@ -1,39 +1,36 @@
 """The fuzzy prototype network, and its controls."""
 
 import copy
-import logging
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
+from nsai.callbacks.trainer_state import averages_weights
 from nsai.errors import UserError, require
 from nsai.fewshot import (
-    Corruption,
     Episode,
     EpisodeOutput,
     Explanation,
-    FuzzyEmbedding,
+    FewShotSpec,
     ImageSet,
+    PrototypeNetwork,
     Queries,
     Representation,
     Trials,
-    prototype_distances,
 )
 from nsai.fewshot.evaluation import score
 from nsai.fewshot.gallery import Gallery
 from nsai.fewshot.images import images_at_once
-from nsai.fewshot.sphere import Sphere
 from nsai.io.checkpoints import KEY
 from nsai.lit_models.episodic import EpisodicLearner
+from nsai.lit_models.optimization import ParameterGroup
 from nsai.networks.modes import evaluating
 from nsai.networks.pretrained import Pretrained
 from nsai.prediction import Prediction
 
-log = logging.getLogger(__name__)
+_BACKBONE, _ENCODER = "network.embedding.backbone", "network.embedding.encoder"
 
 
 class PrototypeLearner(EpisodicLearner):
@@ -61,7 +58,7 @@ class PrototypeLearner(EpisodicLearner):
         gallery: The classes that `classify` and ``predict`` choose among.
     """
 
-    embedding: FuzzyEmbedding
+    network: PrototypeNetwork
 
     def __init__(
         self,
@@ -80,150 +77,148 @@ class PrototypeLearner(EpisodicLearner):
         warmup: float = 0.05,
         drop_every: int | None = None,
     ) -> None:
-        super().__init__(lr, weight_decay, warmup)
+        super().__init__(lr, weight_decay, warmup, networks={_BACKBONE: backbone, _ENCODER: encoder})
         self.save_hyperparameters(ignore=["backbone", "encoder"], logger=False)
         require(rules >= 0 and class_weight >= 0, "rules and class_weight must be at least 0.")
         require(scale is None or scale > 0, f"scale must be above 0, or null, not {scale}.")
         require(drop_every is None or drop_every > 0, f"drop_every must be at least 1, or null, not {drop_every}.")
         require(0 <= dropout < 1, f"dropout must be from 0 to below 1, not {dropout}.")
-        self.normalize, self.class_weight, self.mirror, self.drop_every = normalize, class_weight, mirror, drop_every
         self.needs_training = not isinstance(backbone, Pretrained) or encoder is not None or rules > 0
-        self.log_scale = nn.Parameter(torch.tensor(math.log(scale or 1)), requires_grad=scale is not None)
+        self.drop_every = drop_every
         self.gallery: Gallery | None = None
-        self._networks = backbone, encoder  # they become submodules in `build`
-        self._rules, self._literal, self._dropout, self._compile = rules, literal, dropout, compile
+        self._network_settings = rules, literal, dropout, normalize, scale, class_weight, mirror
+        self._compile = compile
         self._compiled: Callable[[Episode], EpisodeOutput] | None = None
 
-    def build(self, image_shape: tuple[int, ...], classes: int) -> None:
-        self.embedding = FuzzyEmbedding(*self._networks, self._rules, image_shape, self._literal, self._dropout)
-        features = self.embedding.features
-        self.place = Sphere(features) if self.normalize else nn.Identity()
-        self.place_branch_off = Sphere(features) if self.normalize else nn.Identity()
-        if self.class_weight:
-            require(classes > 0, "This data does not tell its training classes apart. Set class_weight to 0.")
-            self.class_head = nn.Linear(features, classes, bias=False)
+    @property
+    def backbone(self) -> nn.Module:
+        """The backbone, which Lightning's ``BackboneFinetuning`` looks for under this name."""
+        return self.given_networks[_BACKBONE]
 
-    def represent(self, images: Tensor) -> Representation:
-        fused, backbone, firing = self.embedding(images)
-        if self.mirror and not self.training:
-            mirrored = self.embedding(images.flip(-1))
-            fused, backbone = (fused + mirrored.fused) / 2, (backbone + mirrored.backbone) / 2
-        representation: Representation = {"embeddings": self.place(fused)}  # torch.compile cannot call a TypedDict
-        if self.embedding.branched:
-            representation["branch_off"] = self.place_branch_off(backbone.detach())
-        if firing is not None:
-            representation["firing"] = firing
-        return representation
+    def build_layers(self, spec: FewShotSpec) -> None:
+        """Build the `PrototypeNetwork`."""
+        self.network = PrototypeNetwork(spec, self.backbone, self.given_networks.get(_ENCODER), *self._network_settings)
 
-    def logits(self, support: Tensor, labels: Tensor, query: Tensor, way: int) -> Tensor:
-        return -self.log_scale.exp() * prototype_distances(support, labels, query, way)
+    def forward(self, images: Tensor) -> Tensor:
+        """Embed ``[images, channels, height, width]``, given as bytes or in [0, 1], as ``[images, features]``."""
+        self.prepare_for(images)
+        return self.network(images)
 
-    def scores(self, representation: Representation, trials: Trials) -> dict[str, Tensor]:
-        if "branch_off" not in representation:
-            return {}
-        return {"accuracy_branch_off": score(representation["branch_off"], trials, self.logits).accuracy}
+    # Training.
 
-    def learn_from(self, episode: Episode) -> EpisodeOutput:
-        way, each = episode.images.shape[:2]
-        embeddings = self.represent(episode.images.flatten(0, 1))["embeddings"]
-        support, query = episode.split(embeddings.unflatten(0, (way, each)))
-        support_labels, query_labels = episode.labels
-        logits = self.logits(support, support_labels, query, way)
-        loss = F.cross_entropy(logits, query_labels)
-        if self.class_weight:
-            similarities = F.linear(embeddings, F.normalize(self.class_head.weight))
-            classes = episode.classes.repeat_interleave(each)
-            loss = loss + self.class_weight * F.cross_entropy(2 * self.log_scale.exp() * similarities, classes)
-        return {"loss": loss, "logits": logits.detach()}
+    def parameter_groups(self, trained: list[nn.Parameter]) -> list[ParameterGroup]:
+        """Spare the scale, λ, the fuzzy sets and the normalisations from weight decay, which would favour 0."""
+        rules = self.network.embedding.rules
+        spared = {parameter for parameter in trained if parameter.ndim < 2} | set(rules.parameters() if rules else ())
+        decayed_groups = super().parameter_groups([parameter for parameter in trained if parameter not in spared])
+        return [*decayed_groups, {"params": [p for p in trained if p in spared], "lr": self.lr, "weight_decay": 0.0}]
+
+    def lr_factors(self, step: int) -> Sequence[float]:
+        """Return the cosine schedule's factor or, with ``drop_every``, a tenth for each so many epochs."""
+        if self.drop_every is None:
+            return super().lr_factors(step)
+        return [0.1 ** (self.current_epoch // self.drop_every)]
 
     def on_train_start(self) -> None:
+        """Compile the training step, if that was asked for and there is a GPU."""
         super().on_train_start()
         if self._compile and self.device.type == "cuda":
             # A CUDA graph overwrites its gradients at each step, so it cannot accumulate them.
             graphed = self.trainer.accumulate_grad_batches == 1 and self.trainer.world_size == 1
-            self._compiled = torch.compile(self.learn_from, mode="reduce-overhead" if graphed else None, dynamic=False)
+            mode = "reduce-overhead" if graphed else None
+            self._compiled = torch.compile(self.network.episode_loss, mode=mode, dynamic=False)
 
-    def training_step(self, episode: Episode) -> EpisodeOutput:
-        output = (self._compiled or self.learn_from)(episode)
-        loss, logits = output["loss"].clone(), output["logits"].clone()  # a CUDA graph reuses its outputs' memory
-        self.log_sparsely(loss)
-        return EpisodeOutput(loss=loss, logits=logits)
+    def on_train_epoch_start(self) -> None:
+        """Drop the gallery, whose embeddings are those of the old weights."""
+        super().on_train_epoch_start()
+        self.gallery = None
+
+    def episode_loss(self, episode: Episode) -> EpisodeOutput:
+        """Embed the episode's images, and classify its queries by the nearest prototype of its support."""
+        output = (self._compiled or self.network.episode_loss)(episode)
+        # A CUDA graph reuses the memory of its outputs.
+        return EpisodeOutput(loss=output["loss"].clone(), logits=output["logits"].clone())
 
     def on_train_epoch_end(self) -> None:
+        """Log the scale of the distances, and λ."""
         super().on_train_epoch_end()
-        share = {"lambda": self.embedding.share} if self.embedding.branched else {}
-        self.log_scores("train", {"scale": self.log_scale.exp(), **share})
+        embedding = self.network.embedding
+        share = {"lambda": embedding.share} if embedding.branched else {}
+        self.log_scores("train", {"scale": self.network.log_scale.exp(), **share})
 
-    def lr_factor(self, step: int) -> float:
-        if self.drop_every is None:
-            return super().lr_factor(step)
-        epoch_steps = math.ceil(len(self.data.episode_indices) / self.trainer.accumulate_grad_batches)
-        return 0.1 ** (step // (epoch_steps * self.drop_every))
+    def on_train_end(self) -> None:
+        """Drop the compiled step, which cannot be copied or pickled."""
+        self._compiled = None
 
-    def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
-        """Weight decay spares the scale, λ, the fuzzy sets and the normalisations, for which 0 is nothing special."""
-        fuzzy_sets = set(self.embedding.rules.parameters() if self.embedding.rules else ())
-        spared = [parameter for parameter in trained if parameter.ndim < 2 or parameter in fuzzy_sets]
-        decayed = [parameter for parameter in trained if parameter.ndim > 1 and parameter not in fuzzy_sets]
-        return self.adamw([{"params": decayed}, {"params": spared, "weight_decay": 0.0}])
+    # Evaluation.
+
+    def represent(self, images: Tensor) -> Representation:
+        """Embed a batch of images."""
+        return self.network.represent(images)
+
+    def logits(self, support: Tensor, labels: Tensor, query: Tensor, way: int) -> Tensor:
+        """Score each query against each class's prototype."""
+        return self.network.logits(support, labels, query, way)
+
+    def scores(self, representation: Representation, trials: Trials) -> dict[str, Tensor]:
+        """Return the accuracy with the second branch off, if there is one."""
+        if "branch_off" not in representation:
+            return {}
+        return {"accuracy_branch_off": score(representation["branch_off"], trials, self.logits).accuracy}
+
+    # Prediction.
 
     def enrol(self, support: ImageSet) -> None:
         """Make these the classes to predict. Nothing is trained."""
-        self.check_ready(tuple(support.images.shape[1:]))
-        batches = support.images.split(images_at_once(support.images.shape[-1]))
-        self.gallery = Gallery.of(support, torch.cat([self._embedded(batch) for batch in batches]))
+        self.prepare_for(support.images)
+        self.gallery = self._gallery_of(support, self.network)
 
     def classify(self, queries: Queries) -> list[Prediction[Explanation | None]]:
+        """Return one record for each image, with a class from the gallery."""
         if self.gallery is None:
             raise UserError("Name the classes to choose among with --data.support, a folder of class folders.")
-        with torch.no_grad():
-            embeddings = self._embedded(queries.images)
+        with evaluating(self):
+            embeddings = self(queries.images.to(self.device))
             return list(self.gallery.predictions(queries.names, embeddings, self.logits, self.explains))
 
-    def on_predict_start(self) -> None:
-        self.check_ready(self._data_shape)
-        support = self.data.support_images()
-        if support is None and self.data.support:
-            log.warning(
-                f"The support folder {self.data.support} does not exist. Predictions use the classes and support "
-                "images stored in the checkpoint. To use others, set --data.support to their folder."
-            )
-        if support and not (self.gallery and self.gallery.digest == support.digest):
-            with self.trainer.precision_plugin.forward_context():
-                self.enrol(support)
-
     def predict_step(self, queries: Queries) -> list[Prediction[Explanation | None]]:
-        return self.classify(queries) if queries else []  # a rank may have nothing to predict
+        """Classify a batch, after taking up its support if that differs from the gallery's."""
+        if not queries:  # a rank with nothing to predict
+            return []
+        if queries.support and not (self.gallery and self.gallery.digest == queries.support.digest):
+            self.enrol(queries.support)
+        return self.classify(queries)
 
-    def on_train_epoch_start(self) -> None:
-        super().on_train_epoch_start()
-        self.gallery = None  # its embeddings are those of the old weights
+    def _gallery_of(self, support: ImageSet, network: PrototypeNetwork) -> Gallery:
+        batches = support.images.split(images_at_once(support.images.shape[-1]))
+        with evaluating(network):
+            return Gallery.of(support, torch.cat([network(batch.to(self.device)) for batch in batches]))
+
+    # Checkpoints.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Store the embedded support, so that the checkpoint predicts without its images."""
         super().on_save_checkpoint(checkpoint)
-        if self.trainer.state.fn == "fit" and (support := self.data.support_images()):
-            self._enrol_as_validated(support)
+        if self.spec.support and self.trainer.state.fn == "fit":
+            with self.trainer.precision_plugin.forward_context():
+                self.gallery = self._gallery_for(checkpoint["state_dict"], self.spec.support)
         checkpoint[KEY]["gallery"] = self.gallery and self.gallery._asdict()
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        # `build` calls the networks, and a pretrained one that is still empty would be downloaded.
-        for prefix, network in zip(("embedding.backbone.", "embedding.encoder."), self._networks, strict=True):
-            if isinstance(network, Pretrained) and (state := checkpoint["state_dict"].get(f"{prefix}_extra_state")):
-                network.set_extra_state(state)
-        super().on_load_checkpoint(checkpoint)
-        self.gallery = (saved := checkpoint[KEY]["gallery"]) and Gallery(**copy.deepcopy(saved))  # off the file
+    def _gallery_for(self, state_dict: dict[str, Any], support: ImageSet) -> Gallery:
+        """Embed the support with the weights that are being saved."""
+        if averages_weights(self.trainer):  # those are then not the model's own
+            averaged = copy.deepcopy(self.network)
+            averaged.load_state_dict({key.removeprefix("network."): value for key, value in state_dict.items()})
+            return self._gallery_of(support, averaged)
+        latest = self.evaluation if self.evaluated_at == self.global_step else None
+        names = latest.images.names[: len(support)] if latest and latest.images and not latest.corrupted else None
+        if latest and names and list(names) == list(support.names):
+            # A folder's validation has just embedded the support, before its other images.
+            return Gallery.of(support, latest.representation["embeddings"][: len(support)])
+        return self._gallery_of(support, self.network)
 
-    def _enrol_as_validated(self, support: ImageSet) -> None:
-        """A folder's validation has just embedded its support, before its other images."""
-        latest = (
-            self.evaluation if self.evaluated_at == self.global_step and self.data.corruption == Corruption() else None
-        )
-        if latest and list(latest.images.names[: len(support)]) == list(support.names):
-            self.gallery = Gallery.of(support, latest.representation["embeddings"][: len(support)])
-        else:
-            with self.trainer.precision_plugin.forward_context():
-                self.enrol(support)
-
-    def _embedded(self, images: Tensor) -> Tensor:
-        with evaluating(self):
-            return self.represent(images.to(self.device))["embeddings"]
+    def build_from(self, checkpoint: dict[str, Any]) -> None:
+        """Build the network, and restore the gallery."""
+        super().build_from(checkpoint)
+        saved = copy.deepcopy(checkpoint[KEY]["gallery"])  # the tensors are mapped from the file
+        self.gallery = saved and Gallery(**saved)

@@ -3,32 +3,40 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from nsai.datamodules import RuleData
+from nsai.callbacks import TrainingStages
+from nsai.callbacks.stages import JOINT, Stage
+from nsai.callbacks.trainer_state import callback_of
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY
 from nsai.io.garbage import paused_garbage_collector
+from nsai.io.items import Items
 from nsai.lit_models.base import Learner
+from nsai.lit_models.optimization import ParameterGroup
+from nsai.lit_models.sampling import Sample
 from nsai.networks import PretrainedTextEncoder
 from nsai.prediction import Prediction
 from nsai.rules import RuleBase, load_rules
 from nsai.rules.cases import Cases, TrainingOutput, Verdict
-from nsai.rules.engine import RuleEngine
 from nsai.rules.explain.evidence import Explainer
 from nsai.rules.explain.prediction import Explanation, predictions
+from nsai.rules.learning.building import build_model
 from nsai.rules.learning.calibration import Calibration, calibrated_offsets
 from nsai.rules.learning.editing import carried_over
 from nsai.rules.learning.losses import Penalties, Progress, joint_loss, pretraining_loss
 from nsai.rules.learning.metrics import DecisionMetrics
-from nsai.rules.learning.model import Layout, RuleModel, conclusions_of
-from nsai.rules.learning.perception import Perception, width_of
+from nsai.rules.learning.model import RuleModel
 from nsai.rules.learning.saved import LOGITS, learned_rules, written_rules
 from nsai.rules.settings import Learning, Semantics
+from nsai.rules.spec import CANNOT_RESUME, RuleSpec
 from nsai.rules.tables.binding import Binding
+from nsai.rules.tables.items import cases_of_items, describe_items
+
+_ENCODER = "model.perception.encoder"
+_MOST_UNDETERMINED = 0.05  # the share of cases past which the user is told
 
 
 class RuleLearner(Learner):
@@ -48,12 +56,17 @@ class RuleLearner(Learner):
         rule_lr: That of the rules' weights and strengths, which are logits.
         weight_decay: The network's, as in AdamW.
         warmup: The share of the steps over which the learning rates rise, before their cosine decay.
+
+    Attributes:
+        stage: What the present epoch trains. It is always joint training unless the run has `TrainingStages`.
     """
 
     monitor = "val/score"
     headlines = {"val/accuracy": "of cases", "val/perception_accuracy": "of perceived facts"}
 
     file_arguments = ("rules",)
+    spec_type = RuleSpec
+    spec: RuleSpec
     model: RuleModel
     metrics: DecisionMetrics
 
@@ -72,158 +85,196 @@ class RuleLearner(Learner):
         weight_decay: float = 0.01,
         warmup: float = 0.05,
     ) -> None:
-        super().__init__(lr, weight_decay, warmup)
+        super().__init__(lr, weight_decay, warmup, networks={_ENCODER: encoder})
         self.save_hyperparameters(ignore=["rules", "encoder"], logger=False)
         self.hparams.update(semantics=asdict(semantics), learning=asdict(learning), penalties=asdict(penalties))
         require(0 <= dropout < 1 and rule_lr >= 0, "dropout must be from 0 to below 1, and rule_lr at least 0.")
         self.rules = None if rules is None else load_rules(rules)
         self.semantics, self.learning, self.penalties, self.calibrate = semantics, learning, penalties, calibrate
         self.residual, self.dropout, self.rule_lr = residual, dropout, rule_lr
-        self.stage: Literal["pretrain", "joint"] = "joint"  # TrainingStages sets these three
-        self.pretrained = False
-        self.network_rate = 1.0
-        self.can_pretrain = False
+        self.stage: Stage = JOINT
         self.calibration = Calibration()
-        self._encoder = [encoder or nn.Identity()]  # in a list until it is part of the model, to register it once
-        self._labelled, self._fitting = 0, False
+        self._explainer: Explainer | None = None
+
+    # Building, and a user's own Dataset.
+
+    @property
+    def knowledge(self) -> RuleBase | None:
+        """The rules, which say what the columns of a user's table are."""
+        return self.rules
 
     @property
     def binding(self) -> Binding:
-        if not hasattr(self, "model"):
-            raise UserError("This model has no trained weights. Fit it, or give a checkpoint.")
+        """Where each fact's value comes from."""
+        self.require_built()
         return self.model.binding
 
-    def setup(self, stage: str) -> None:
-        self._fitting = stage == "fit"
-        if not self._fitting:
-            return
-        data = self.data_of(RuleData)
-        rules = self.rules = self.rules or data.default_rules()
-        binding = self.binding if hasattr(self, "model") else data.bind(rules)
-        cases = data.cases("train", binding)
-        self._labelled = int(cases.labelled.sum())
-        require(
-            self._labelled > 0,
-            "No training case has a label. A label column is named after a derived or perceived fact, or after an "
-            "exclusive group. To apply rules with no training, use `nsai rules run`.",
-        )
-        if not hasattr(self, "model"):
-            layout = Layout(binding.perceived, conclusions_of(rules, cases.labels), self.residual)
-            require(
-                not layout.outputs or cases.inputs is not None,
-                "A residual needs inputs for the network: set --data.features, --data.text or --data.image.",
-            )
-            require(
-                bool(layout.outputs) or cases.inputs is None,
-                "The network has inputs and nothing to do: every fact has a column or a rule, and there is no "
-                "residual. Give a fact `source: perception` if its column holds labels, or set --model.residual true.",
-            )
-            sample = cases.select(torch.arange(min(len(cases.ids), 2))).inputs
-            self._build(
-                rules, layout, width_of(self._encoder[0], sample) if layout.outputs and sample is not None else 0
-            )
-        self.can_pretrain = self.residual or not self.model.perceived.of(cases.labels).isnan().all()
+    @property
+    def backbone(self) -> nn.Module | None:
+        """The encoder, by the name under which Lightning's ``BackboneFinetuning`` looks for it."""
+        return self.given_networks.get(_ENCODER)
 
-    def teardown(self, stage: str) -> None:
-        super().teardown(stage)
-        self._fitting = False
+    def build_layers(self, spec: RuleSpec) -> None:
+        """Build the rule engine, and the network if the data leaves one anything to do."""
+        self._build_model(spec, self.residual)
 
-    def make_optimizer(self, trained: Sequence[Tensor]) -> torch.optim.Optimizer:
+    def _build_model(self, spec: RuleSpec, residual: bool, width: int | None = None, fixed_rules: bool = False) -> None:
+        settings = residual, self.dropout, self.semantics, self.learning
+        self.model = build_model(spec, self.backbone, *settings, width=width, fixed_rules=fixed_rules)
+        self.metrics = DecisionMetrics(list(spec.conclusions))
+
+    def describe_sample(self, sample: Sample) -> RuleSpec:
+        """Describe a Dataset whose items are rows of a table."""
+        if (rules := self.spec.rules if self.spec else self.rules) is None:
+            raise UserError("Name your rule file with --model.rules, or pass it as `RuleLearner(rules)`.")
+        return describe_items(sample.items, sample.total, rules, self.spec)
+
+    def is_typed(self, batch: Any) -> bool:
+        """Say whether a batch is `Cases`."""
+        return isinstance(batch, Cases)
+
+    def batch_of(self, batch: Items, first: int) -> Cases:
+        """Read a batch of items, each with its cells by column and any ``inputs`` for the network."""
+        return cases_of_items(batch, self.binding, first)
+
+    # Training.
+
+    def parameter_groups(self, trained: list[nn.Parameter]) -> list[ParameterGroup]:
+        """Return the network's group, and then that of the rules and the decision, which has no weight decay."""
         network = set(self.model.perception.parameters() if self.model.perception else ())
-        groups: list[dict[str, Any]] = [
-            {"params": [p for p in trained if p in network]},
-            {"params": [p for p in trained if p not in network], "lr": self.rule_lr, "weight_decay": 0.0},
-        ]
-        return self.adamw(groups)
+        others = [parameter for parameter in trained if parameter not in network]
+        network_groups = super().parameter_groups([parameter for parameter in trained if parameter in network])
+        return [*network_groups, {"params": others, "lr": self.rule_lr, "weight_decay": 0.0}]
+
+    def lr_factors(self, step: int) -> Sequence[float]:
+        """Return the factors of the network, which a stage may slow down, and of the rules."""
+        [factor] = super().lr_factors(step)
+        return [factor * self.stage.network_rate, factor]
+
+    @property
+    def can_pretrain(self) -> bool:
+        """Whether the network has any labels to learn from by itself."""
+        return self.model.layout.residual or self.spec.perceived_labelled
 
     def on_train_start(self) -> None:
+        """Have a frozen text encoder embed all training texts together, so that a resumed run has the same values."""
         super().on_train_start()
-        if isinstance(encoder := self._encoder[0], PretrainedTextEncoder) and encoder.frozen and encoder.is_loaded:
+        if isinstance(encoder := self.backbone, PretrainedTextEncoder) and encoder.frozen and encoder.is_loaded:
             with self.trainer.precision_plugin.forward_context():
-                encoder.memo.keep(cast(list[str], self.data_of(RuleData).cases("train").inputs))
+                encoder.memo.keep(self.spec.texts)
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        optimizer.param_groups[0]["lr"] = self.lr * self.lr_factor(self.global_step) * self.network_rate
+    def on_train_epoch_start(self) -> None:
+        """Enter the epoch's stage."""
+        self._enter_stage_of(self.current_epoch)
+        super().on_train_epoch_start()
 
-    def forward(self, cases: Cases) -> Verdict:
-        return self.model(cases)
+    def on_train_epoch_end(self) -> None:
+        """Set the next stage's rates already, since callbacks look at them before this module starts an epoch."""
+        self._enter_stage_of(self.current_epoch + 1)
+        self.update_rates()
+
+    def _enter_stage_of(self, epoch: int) -> None:
+        stages = callback_of(self.trainer, TrainingStages)
+        self.stage = stages.stage_of(epoch) if stages else JOINT
+
+    def forward(self, cases: Cases | Tensor, inputs: Tensor | list[str] | None = None) -> Verdict:
+        """Decide on `Cases`, or on the ``[cases, facts]`` confidences of observed facts and the network's inputs."""
+        self.require_built()
+        return self.model(cases if isinstance(cases, Cases) else Cases.of(cases, inputs))
 
     def training_step(self, cases: Cases) -> TrainingOutput:
-        if self.stage == "pretrain":
+        """Compute the network's own loss in pretraining, and after that the loss through the rules."""
+        if self.stage.pretraining:
             output = pretraining_loss(self.model, cases)
         else:
-            progress = Progress(self._labelled, self.progress, self.pretrained)
+            progress = Progress(self.spec.labelled_cases, self.progress, self.stage.pretrained)
             output = joint_loss(self.model, cases, self.penalties, progress)
-        output["loss"] = self.touching_all(output["loss"])
-        self.log_sparsely(output["loss"])
+        output["loss"] = self.with_unused_parameters(output["loss"])
         return output
 
-    def validation_step(self, cases: Cases) -> Verdict:
+    # Evaluation.
+
+    def validation_step(self, cases: Cases) -> Verdict | None:
+        """Score a batch and, during ``fit``, collect it to calibrate the thresholds."""
         verdict = self.test_step(cases)
-        if self.calibrate and self._fitting:
-            self.calibration.update(verdict["scores"], self.model.decision.of(cases.labels))
+        if self.calibrate and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+            if verdict is None:  # every rank must take part when the collections are joined
+                nothing = self.model.decision.offsets[None][:0]
+                self.calibration.update(nothing, nothing)
+            else:
+                self.calibration.update(verdict["scores"], self.model.decision.of(cases.labels))
         return verdict
 
-    def test_step(self, cases: Cases) -> Verdict:
+    def test_step(self, cases: Cases) -> Verdict | None:
+        """Score a batch."""
+        if not cases:  # a rank with no items left
+            return None
         verdict = self(cases)
         self.metrics.update(self.model, cases, verdict)
         return verdict
 
     def on_validation_epoch_end(self) -> None:
+        """Log the scores, and move the thresholds."""
         self.report("val", self.metrics)
         if self.calibration.update_called:
             self.model.decision.offsets.copy_(calibrated_offsets(self.model.decision, *self.calibration.compute()))
             self.calibration.reset()
 
     def on_test_epoch_end(self) -> None:
+        """Log the scores."""
         self.report("test", self.metrics)
 
     def concerns(self, scores: Mapping[str, float]) -> list[str]:
-        share = scores["undetermined"]
-        return [f"{share:.0%} of the cases are undetermined, and count as wrong: see their empty cells."] * (
-            share > 0.05
-        )
+        """Report a large share of cases that empty cells leave undetermined."""
+        if (share := scores["undetermined"]) <= _MOST_UNDETERMINED:
+            return []
+        return [f"{share:.0%} of the cases are undetermined, and count as wrong: see their empty cells."]
 
     def on_predict_start(self) -> None:
+        """Prepare to explain with the weights as they now are."""
+        super().on_predict_start()
         self._explainer = Explainer(self.binding, self.model.engine.weights.exported()) if self.explains else None
 
+    def on_predict_end(self) -> None:
+        """Drop the explainer, whose weights would go stale."""
+        self._explainer = None
+
     def predict_step(self, cases: Cases) -> list[Prediction[Explanation | None]]:
+        """Return one record for each case."""
         with paused_garbage_collector():
             return list(predictions(self.model, self._explainer, cases)) if cases else []
 
+    # Checkpoints.
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Store the rules, and the settings that decide the shapes of the weights."""
         super().on_save_checkpoint(checkpoint)
-        saved, model = checkpoint[KEY], self.model
-        saved.update(
+        model = self.model
+        checkpoint[KEY].update(
             rules=model.engine.rules.as_json,  # one string loads many times faster than its dicts
             learning=model.engine.learning and asdict(model.engine.learning),
-            layout=model.layout._asdict(),
+            residual=model.layout.residual,
             width=model.perception.width if model.perception else 0,
         )
+        # A callback that averages the weights would also have blended the thresholds with earlier ones.
+        checkpoint["state_dict"]["model.decision.offsets"] = model.decision.offsets
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
+    def build_from(self, checkpoint: dict[str, Any]) -> None:
+        """Build the checkpoint's model. With edited rules, those that are unchanged keep what they learned."""
         saved = checkpoint[KEY]
-        rules, layout = self.rules or written_rules(checkpoint), Layout(**saved["layout"])
+        rules = self.rules or (self.spec.rules if self._resuming else written_rules(checkpoint))
         unchanged = rules.as_json == saved["rules"] and asdict(self.learning) == saved["learning"]
-        if self._fitting:
-            require(
-                unchanged and layout == self.model.layout,
-                "A run cannot be resumed with other rules, labels or `learning`. To carry the learned weights over, "
-                "edit the file from `nsai rules export`, and start a new run.",
-            )
-        elif unchanged:
-            self._build(rules, layout, saved["width"])
-        else:
+        if self._resuming:
+            require(unchanged and self.model.layout.residual == saved["residual"] == self.residual, CANNOT_RESUME)
+            self.build(RuleSpec(rules=self.spec.rules, **saved["spec"]))
+            return
+        if not unchanged:
             written = written_rules(checkpoint) if self.rules else rules
-            kept = carried_over(rules, written, learned_rules(checkpoint, written))
-            self._build(kept, layout, saved["width"], fixed=True)
-            checkpoint["state_dict"][LOGITS] = torch.empty(0)
+            rules = carried_over(rules, written, learned_rules(checkpoint, written))
+            checkpoint["state_dict"][LOGITS] = checkpoint["state_dict"][LOGITS].new_empty(0)
+        self.spec = RuleSpec(rules=rules, **saved["spec"])
+        self._build_model(self.spec, saved["residual"], saved["width"], fixed_rules=not unchanged)
 
-    def _build(self, rules: RuleBase, layout: Layout, width: int, fixed: bool = False) -> None:
-        perception = Perception(self._encoder[0], width, layout.outputs, self.dropout) if layout.outputs else None
-        engine = RuleEngine(rules, self.semantics, None if fixed else self.learning)
-        self.model, self.metrics = (
-            RuleModel(engine, layout, perception, self.learning.leak),
-            DecisionMetrics(layout.conclusions),
-        )
+    @property
+    def _resuming(self) -> bool:
+        return self._stage == "fit"

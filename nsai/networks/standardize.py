@@ -1,34 +1,48 @@
+"""Scaling a network's inputs."""
+
+import math
+
 import torch
 from torch import Tensor, nn
 
-_SAMPLE = 2048
+_IMAGES_MEASURED = 2048
 
 
 class Standardize(nn.Module):
-    """Gives each channel or feature zero mean and unit variance, by statistics kept with the weights.
+    """Gives each channel or feature zero mean and unit variance, by statistics that are kept with the weights.
 
-    Inputs are ``[batch, channels, ...]``. Bytes are first scaled to [0, 1].
+    Args:
+        shape: The shape of one input, ``(channels, ...)``.
+        statistics: What `channel_statistics` gives. Without them, inputs are only turned into floats.
     """
 
     mean: Tensor
     spread: Tensor
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], statistics: tuple[Tensor, Tensor] | None = None) -> None:
         super().__init__()
         per_channel = (shape[0], *[1] * (len(shape) - 1))
-        self.register_buffer("mean", torch.zeros(per_channel))
-        self.register_buffer("spread", torch.ones(per_channel))
-
-    def measure(self, inputs: Tensor) -> None:
-        if inputs.ndim > 2:  # an image has pixels enough for a sample to do
-            inputs = inputs[:: -(-len(inputs) // _SAMPLE)]
-        spread, mean = torch.std_mean(as_float(inputs).transpose(0, 1).flatten(1), dim=1, correction=0)
-        self.mean.copy_(mean.view_as(self.mean))
-        self.spread.copy_(spread.where(spread > 0, 1).view_as(self.spread))
+        mean, spread = statistics or (torch.zeros(shape[0]), torch.ones(shape[0]))
+        self.register_buffer("mean", mean.reshape(per_channel).clone())
+        self.register_buffer("spread", spread.reshape(per_channel).clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Standardise ``[batch, channels, ...]`` inputs. Bytes are first scaled to [0, 1]."""
         return (as_float(inputs) - self.mean).div_(self.spread)
 
 
+def channel_statistics(inputs: Tensor) -> tuple[Tensor, Tensor]:
+    """Measure ``[inputs, channels, ...]``.
+
+    Returns:
+        Each channel's mean, and its standard deviation, which is 1 for a constant channel.
+    """
+    if inputs.ndim > 2:  # an image has pixels enough for a sample to do
+        inputs = inputs[:: math.ceil(len(inputs) / _IMAGES_MEASURED)]
+    spread, mean = torch.std_mean(as_float(inputs).transpose(0, 1).flatten(1), dim=1, correction=0)
+    return mean, spread.where(spread > 0, 1)
+
+
 def as_float(inputs: Tensor) -> Tensor:
+    """Return the inputs in float32, with bytes scaled to [0, 1]."""
     return inputs / 255 if inputs.dtype == torch.uint8 else inputs.float()

@@ -2,39 +2,15 @@
 
 from collections.abc import Sequence
 
-import torch
-from torch import Tensor
-from torchmetrics import Metric
-
 from nsai.proofs.scoring.judges import NamedJudge
 from nsai.proofs.scoring.official import SCORES, as_prediction, one_step, score_trees
 from nsai.proofs.search.proof_search import REASONS, RETRIEVED
 from nsai.proofs.trees import Problem, Proof, leaves_of
-from nsai.ratios import ratios_of
+from nsai.ratios import RatioMetric
 
 
-class Means(Metric):
-    """Ratios of sums, by name. One with nothing to count is left out."""
-
-    sums: Tensor  # [2, names]: numerators and denominators
-
-    def __init__(self, names: Sequence[str]) -> None:
-        super().__init__()
-        self.names = list(names)
-        self.add_state("sums", torch.zeros(2, len(names)), dist_reduce_fx="sum")
-
-    def update(self, **terms: tuple[float, float]) -> None:
-        self.add(**terms)
-
-    def add(self, **terms: tuple[float, float]) -> None:
-        self.sums += self.sums.new_tensor([terms.get(name, (0, 0)) for name in self.names]).T
-
-    def compute(self) -> dict[str, Tensor]:
-        return ratios_of(self.names, self.sums)
-
-
-class ProofScores(Means):
-    """EntailmentBank's official scores as fractions, and beside them:
+class ProofScores(RatioMetric):
+    """EntailmentBank's official scores as fractions, and these beside them:
 
     - ``one_step_floor``: Overall for one step from all sentences.
     - ``leaf_recall``: the share of the gold leaves among the retriever's first 25 facts.
@@ -48,6 +24,7 @@ class ProofScores(Means):
         self.judge = judge
 
     def update(self, proofs: Sequence[Proof]) -> None:  # type: ignore[override]
+        """Score a batch of proofs against the gold trees of their problems."""
         problems = [proof.problem for proof in proofs]
         references = [problem.reference for problem in problems if problem.reference]
         self.judge.move_to(self.sums.device)
@@ -55,17 +32,18 @@ class ProofScores(Means):
         floors = score_trees([one_step(problem) for problem in problems], references, self.judge)
         for proof, score, floor in zip(proofs, scores, floors, strict=True):
             proposed = len(proof.candidates) + sum(proof.rejections.values())
-            self.add(
+            terms: dict[str, tuple[float, float]] = {
                 **{name: (value, 1) for name, value in zip(SCORES, score.values(), strict=True)},
                 **{f"rejected/{reason}": (proof.rejections.get(reason, 0), proposed) for reason in REASONS},
-                one_step_floor=(floor.values()[-1], 1),
-                leaf_recall=leaf_recall(proof.problem, proof.retrieved) if proof.retrieved else (0, 0),
-                cut_off=(proof.cut_off, 1),
-                weak=(proof.weak, 1),
-            )
+                "one_step_floor": (floor.values()[-1], 1),
+                "leaf_recall": leaf_recall(proof.problem, proof.retrieved) if proof.retrieved else (0, 0),
+                "cut_off": (proof.cut_off, 1),
+                "weak": (proof.weak, 1),
+            }
+            self.add_numbers(terms)
 
 
 def leaf_recall(problem: Problem, ranking: Sequence[str]) -> tuple[int, int]:
-    """The gold leaves among the first 25, and all of them."""
+    """Return how many gold leaves are among the first 25 facts of a ranking, and how many there are in all."""
     gold = set(leaves_of(problem.steps))
     return len(gold.intersection(ranking[:RETRIEVED])), len(gold)

@@ -11,6 +11,8 @@ from nsai.transfer import tensor_fields_on
 
 
 class Cases(NamedTuple):
+    """The cases of a whole split or of one batch. The columns of its tensors follow the facts of the rule file."""
+
     ids: Tensor  # [cases], each one's position in its split
     observed: Tensor  # [cases, facts], confidences from the table; NaN is unknown
     labels: Tensor  # [cases, facts], NaN where there is none
@@ -19,26 +21,35 @@ class Cases(NamedTuple):
     cells: dict[str, list[str]]  # the text of each column that the rules read
     unknowns: bool | None = None  # whether any observed fact is unknown, noted before they left the host
 
+    @classmethod
+    def of(cls, observed: Tensor, inputs: Tensor | list[str] | None = None) -> Self:
+        """Make unlabelled cases from ``[cases, facts]`` confidences and any inputs for the network."""
+        ids = torch.arange(len(observed), device=observed.device)
+        return cls(ids, observed, torch.full_like(observed, torch.nan), inputs, list(range(1, len(ids) + 1)), {})
+
     @property
     def labelled(self) -> Tensor:
+        """``[cases]``, whether each case has any label."""
         return ~self.labels.isnan().all(dim=1)
 
     def select(self, ids: Tensor) -> Self:
+        """Return the cases at these positions."""
         rows, inputs = ids.tolist(), self.inputs
+        if isinstance(inputs, Tensor):
+            inputs = inputs.index_select(0, ids)
+        elif inputs is not None:
+            inputs = [inputs[row] for row in rows]
         return type(self)(
             ids=ids,
             observed=self.observed.index_select(0, ids),
             labels=self.labels.index_select(0, ids),
-            inputs=[inputs[row] for row in rows]
-            if isinstance(inputs, list)
-            else None
-            if inputs is None
-            else inputs.index_select(0, ids),
+            inputs=inputs,
             names=[self.names[row] for row in rows],
             cells={name: [column[row] for row in rows] for name, column in self.cells.items()},
         )
 
     def to(self, device: torch.device) -> Self:
+        """Move the tensors to a device. Unknowns are looked for first, so that no step has to wait for the device."""
         unknowns = math.isnan(self.observed.sum()) if self.unknowns is None else self.unknowns
         return self._replace(**tensor_fields_on(self, device), unknowns=unknowns)  # type: ignore[arg-type]
 
@@ -54,5 +65,7 @@ class Verdict(TypedDict):
 
 
 class TrainingOutput(TypedDict):
+    """The output of a training step."""
+
     loss: Tensor
     inference: Inference | None  # None while perception is pretrained by itself

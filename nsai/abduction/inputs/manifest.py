@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,28 +29,33 @@ class Manifest:
 
     Args:
         path: The file. Image paths in it count from its folder.
-        reasoner: Knows the symbols, and what kind of value a result is.
+        reasoner: Knows the symbols, and what kind of value a result is. Without one, the symbols are the labels that
+            the file has, and a result is what it looks like.
         form: What the user has settled about a table.
         read_image: Turns a file into an input.
-        features: The feature names that the rows must have. If it is empty, the first row fills it.
+        features: The feature names that the rows must have, in order. By default they are those of the first row.
+
+    Attributes:
+        symbols: What the rows' labels are indices into.
     """
 
     def __init__(
         self,
         path: Path,
-        reasoner: Reasoner,
+        reasoner: Reasoner | None,
         form: TableFormat,
         read_image: Callable[[Path], Tensor],
-        features: list[str],
+        features: Sequence[str] = (),
     ) -> None:
-        self._features = features
+        self.symbols = list(reasoner.symbols) if reasoner else []
+        self._features = list(features)
         self._path, self._reasoner, self._form = path, reasoner, form
         self._numbers = Numbers(form.decimal)
         self._read_image, folder = read_image, path.parent
         self._image: Callable[[str], Tensor] = functools.lru_cache(_KEPT_IMAGES)(
             lambda name: read_image(listed_file(folder, name))
         )
-        self._some_result = functools.cache(reasoner.some_result)
+        self._some_result = functools.cache(reasoner.some_result) if reasoner else None
         self._possible = functools.cache(self._is_possible)
         self._label = functools.cache(self._symbol_index)
         self._shape: torch.Size | None = None
@@ -58,8 +63,13 @@ class Manifest:
     def __iter__(self) -> Iterator[Row]:
         return self._rows(self._records())
 
+    def feature_names(self) -> tuple[str, ...]:
+        """Return the names that the first row gives its features, if it has any."""
+        inputs = next((record.inputs for record in self._records()), [])
+        return next((tuple(item) for item in inputs if isinstance(item, dict)), ())
+
     def whole(self, kept_as: str) -> list[Row]:
-        """All rows, with their images decoded together and cached. ``kept_as`` names what ``read_image`` does."""
+        """Read all rows, with their images decoded together and cached. ``kept_as`` names what ``read_image`` does."""
         records = list(self._records())
         lines: dict[str, int] = {}
         for record in records:
@@ -122,7 +132,7 @@ class Manifest:
         return row
 
     def _symbol_index(self, label: str) -> int:
-        names = list(map(str, self._reasoner.symbols))
+        names = list(map(str, self.symbols))
         if label in names:
             return names.index(label)
         spellings = {label.casefold(), label.removesuffix(".0").removesuffix(",0"), label.replace(",", ".")}
@@ -131,26 +141,32 @@ class Manifest:
             return alike[0]
         if label.casefold() in MISSING:
             return ABSENT
+        if self._reasoner is None:
+            self.symbols.append(label)
+            return len(names)
         raise ValueError(f"the label {label!r} is not one of the knowledge's symbols.{suggestion(label, names)}")
 
     def _result(self, stated: Any, length: int) -> Result | None:
         if stated is None or stated == "":
             return None
+        apparent = 0 if Numbers.fits(str(stated)) else ""  # a value of the kind that the stated one looks like
+        if self._some_result is None:
+            return self._like(apparent, stated) if isinstance(stated, str) else plain(stated)
         model = self._some_result(length)
         # Knowledge may give both numbers and text, such as a total or "bust".
-        other = "" if not Numbers.fits(str(stated)) else 0
-        if type(model) in (str, int, float) and isinstance(other, str) != isinstance(model, str):
-            result = self._like(other, stated)
+        if type(model) in (str, int, float) and isinstance(apparent, str) != isinstance(model, str):
+            result = self._like(apparent, stated)
             if result is not None and self._possible(length, result):
                 return result
         return self._like(model, stated)
 
     def _is_possible(self, length: int, result: Result) -> bool:
-        weights = torch.zeros(1, length, len(self._reasoner.symbols))
+        assert self._reasoner
+        weights = torch.zeros(1, length, len(self.symbols))
         return self._reasoner.is_enumerated(length) and bool(self._reasoner.abduce(weights, [result]).explained)
 
     def _like(self, model: Result | None, stated: Any) -> Result | None:
-        """The stated result as a value of the same kind as ``model``, one that the knowledge gives."""
+        """Return the stated result as a value of the same kind as ``model``, which is one that the knowledge gives."""
         if isinstance(model, str):
             return str(stated).strip()
         if isinstance(stated, str) and stated.strip().casefold() in MISSING:

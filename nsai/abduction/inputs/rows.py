@@ -12,13 +12,16 @@ from nsai.abduction.knowledge import Result, Symbol
 
 
 class Row(NamedTuple):
+    """One example, with its inputs read and its labels and result interpreted."""
+
     name: str | int
-    inputs: list[Tensor | None]  # one a slot
-    labels: list[int]  # one a slot: an index into the symbols, or ABSENT
+    inputs: list[Tensor | None]  # one per slot
+    labels: list[int]  # one per slot: an index into the symbols, or ABSENT
     result: Result | None
 
 
 def examples_of(rows: Iterable[Row], symbols: Sequence[Symbol]) -> Examples:
+    """Pack rows into tensors. Their labels are indices into ``symbols``."""
     inputs: list[Tensor] = []
     places: dict[int, int] = {}  # an image that many rows name is one object, and is stored once
 
@@ -37,5 +40,6 @@ def examples_of(rows: Iterable[Row], symbols: Sequence[Symbol]) -> Examples:
 
 
 def padded(rows: Sequence[list[int]]) -> Tensor:
+    """Return rows of indices as one tensor, in which the shorter ones end in ``ABSENT``."""
     width = max(map(len, rows))
     return torch.tensor([row + [ABSENT] * (width - len(row)) for row in rows])

@@ -2,17 +2,18 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from nsai.abduction import Batch, Examples, Reasoner
+from nsai.abduction import AbductionSpec, Batch, Examples, KnowledgeBase, Reasoner
 from nsai.abduction.examples import ABSENT
 from nsai.abduction.inputs.manifest import Manifest
 from nsai.abduction.inputs.rows import Row, examples_of
+from nsai.abduction.knowledge import Symbol
 from nsai.datamodules.augmentation import Augmentation
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
@@ -27,14 +28,16 @@ _PREDICTED_EXAMPLES = 128
 
 
 class AbductionData(Data):
-    """Examples as resident tensors, cut into whole batches.
+    """Examples that are held as tensors, from which each batch is cut by one index operation.
 
     Args:
-        batch_size: Examples a training step. By default, as many as hold about 128 inputs.
+        batch_size: Examples per training step. By default, as many as hold about 128 inputs.
         augmentation: Distortions of the training images.
         rehearsal: How many labelled inputs, if there are any, join each training step.
         table: Settles what a CSV file leaves ambiguous.
     """
+
+    spec_type = AbductionSpec
 
     def __init__(
         self,
@@ -47,63 +50,97 @@ class AbductionData(Data):
         require(batch_size is None or batch_size > 0, f"batch_size must be at least 1, not {batch_size}.")
         require(rehearsal >= 0, f"rehearsal must be at least 0, not {rehearsal}.")
         self.batch_size, self.augmentation, self.rehearsal, self.table = batch_size, augmentation, rehearsal, table
+        self._reasoner: Reasoner | None = None
+        self._spec: AbductionSpec | None = None
 
     @abstractmethod
     def load(self, split: Split) -> Examples:
         """Read or make one split."""
 
+    def training_features(self) -> tuple[str, ...]:
+        """Return the names that the training data gives to an input's features, if it names them."""
+        return ()
+
     def symbol_image(self, path: Path) -> Tensor:
-        """The input for a file that shows one symbol."""
+        """Read a file that shows one symbol as the network's input."""
         raise UserError(f"{path} is an image, and {type(self).__name__} does not read image files.")
 
     def picture_inputs(self, path: Path) -> list[Tensor]:
-        """The inputs for a picture that ``predict`` is given by itself."""
+        """Read a picture that ``predict`` is given by itself as the inputs of one example."""
         return [self.symbol_image(path)]
 
-    @property
-    def reasoner(self) -> Reasoner:
-        return self.learners("reasoner", Reasoner, "an AbductiveLearner")
+    def use(self, knowledge: KnowledgeBase | Reasoner | None = None, spec: AbductionSpec | None = None) -> None:
+        """Give labels as indices into this knowledge's symbols, and features in the order of ``spec``."""
+        self._reasoner = Reasoner(knowledge) if isinstance(knowledge, KnowledgeBase) else knowledge
+        self._spec = spec
+
+    def describe(self) -> AbductionSpec:
+        """Read the training examples, and return their description."""
+        return AbductionSpec.of(self.examples("train"), self._reasoner, self._features)
 
     def examples(self, split: Split) -> Examples:
-        """The split, with labels in the terms of the knowledge that is being trained with."""
-        examples = self.remembered(split, lambda: self.load(split))
-        return examples.in_terms_of(self.reasoner.symbols) if self.trainer else examples
+        """Return a whole split. Its labels are indices into the knowledge's symbols, or with no knowledge its own."""
+        examples = self.remembered((split, *self.reading_key), lambda: self.load(split))
+        return examples.in_terms_of(self._symbols) if self._reasoner else examples
+
+    @property
+    def reading_key(self) -> tuple[Any, ...]:
+        """All that `load` depends on besides the DataModule's own settings."""
+        return ()
 
     def train_dataloader(self) -> Batches[Batch]:
+        """Return this rank's training batches, each with its rehearsal of labelled inputs."""
         examples = self.examples("train")
-        size = self.batch_size or _holding(_TRAINING_INPUTS, examples)
-        return self.shuffled(
-            lambda ids: examples.batch(ids)._replace(rehearsal=examples.rehearsal(self.rehearsal)), len(examples), size
-        )
+
+        def batch(ids: Tensor) -> Batch:
+            return examples.batch(ids)._replace(rehearsal=examples.rehearsal(self.rehearsal))
+
+        size = self.batch_size or _examples_holding(_TRAINING_INPUTS, examples)
+        return self.shuffled(len(examples), size, lambda ids: map(batch, ids))
 
     def val_dataloader(self) -> Batches[Batch]:
+        """Return this rank's validation batches."""
         return self.in_order("val")
 
     def test_dataloader(self) -> Batches[Batch]:
+        """Return this rank's test batches."""
         return self.in_order("test")
 
     def in_order(self, split: Split) -> Batches[Batch]:
-        """This rank's share of the split."""
+        """Return this rank's part of a split, unshuffled."""
         examples = self.examples(split)
-        return self.ordered(examples.batch, len(examples), _holding(_EVALUATION_INPUTS, examples))
+        size = _examples_holding(_EVALUATION_INPUTS, examples)
+        return self.ordered(len(examples), size, lambda ids: map(examples.batch, ids))
 
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Augment a training batch, on its device."""
         if not (self.trainer and self.trainer.training):
             return batch
         rehearsal = batch.rehearsal and batch.rehearsal._replace(inputs=self.augmentation(batch.rehearsal.inputs))
         return batch._replace(inputs=self.augmentation(batch.inputs), rehearsal=rehearsal)
 
     def manifest(self, path: Path) -> Manifest:
-        features = self.preprocessing.setdefault("features", [])
-        return Manifest(path, self.reasoner, self.table, self.symbol_image, features)
+        """Open a user's list of examples."""
+        return Manifest(path, self._reasoner, self.table, self.symbol_image, self._features)
 
     def batches_from(self, path: Path) -> Iterator[Batch]:
-        pictured = path.is_dir() or is_image(path)
-        rows = self._picture_rows(path) if pictured else iter(self.manifest(path))
+        """Read a list of examples, an image or a folder of images."""
+        pictures = path.is_dir() or is_image(path)
+        manifest = self.manifest(path)
+        rows = self._picture_rows(path) if pictures else iter(manifest)
         while chunk := list(itertools.islice(rows, _PREDICTED_EXAMPLES)):
-            batch = examples_of(chunk, self.reasoner.symbols).batch(torch.arange(len(chunk)))
-            # A picture of one symbol is classified, with no knowledge about whole examples.
-            yield batch._replace(lengths=[0 if n == 1 else n for n in batch.lengths]) if pictured else batch
+            batch = examples_of(chunk, manifest.symbols).batch(torch.arange(len(chunk)))
+            if pictures:  # a picture of one symbol is classified, with no knowledge about whole examples
+                batch = batch._replace(lengths=[0 if length == 1 else length for length in batch.lengths])
+            yield batch
+
+    @property
+    def _symbols(self) -> Sequence[Symbol]:
+        return self._reasoner.symbols if self._reasoner else ()
+
+    @property
+    def _features(self) -> tuple[str, ...]:
+        return self._spec.features if self._spec else self.remembered("features", self.training_features)
 
     def _picture_rows(self, path: Path) -> Iterator[Row]:
         pictures = [file for file in files_under(path) if is_image(file)]
@@ -114,5 +151,6 @@ class AbductionData(Data):
             yield Row(name, list(inputs), [ABSENT] * len(inputs), None)
 
 
-def _holding(inputs: int, examples: Examples) -> int:
+def _examples_holding(inputs: int, examples: Examples) -> int:
+    """Return how many examples hold about that many inputs."""
     return max(round(inputs * len(examples) / int((examples.slots != ABSENT).sum())), 1)

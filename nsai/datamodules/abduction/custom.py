@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nsai.abduction import Examples
+from nsai.abduction.inputs.manifest import Manifest
 from nsai.abduction.inputs.rows import examples_of
 from nsai.datamodules.abduction.base import AbductionData
 from nsai.datamodules.base import Split, held_out
@@ -40,6 +41,7 @@ class AbductionTensors(AbductionData):
         self._given = {"train": train, "val": val, "test": test}
 
     def load(self, split: Split) -> Examples:
+        """Return the examples that were given for a split."""
         if (examples := self._given[split]) is None:
             raise UserError("There is nothing to test on. Pass `test=`.")
         return examples
@@ -76,20 +78,39 @@ class AbductionFiles(AbductionData):
         self.image_size, self.channels = image_size, channels
 
     def symbol_image(self, path: Path) -> Tensor:
+        """Read an image file at the configured size."""
         return read_image(path, self.image_size, self.channels)
 
+    def training_features(self) -> tuple[str, ...]:
+        """Return the feature names of the first training example."""
+        if self.files["train"] is None:
+            return ()
+        return Manifest(self._file("train"), None, self.table, self.symbol_image).feature_names()
+
+    @property
+    def reading_key(self) -> tuple[Any, ...]:
+        """A file is read in the terms of the knowledge's symbols, and with its features in the model's order."""
+        return tuple(self._symbols), self._features
+
     def load(self, split: Split) -> Examples:
+        """Read a split's file, or hold a part of the training file out."""
         if split == "test" or self.files["val"]:
             return self._read(split)
-        parts = self.remembered("held out", lambda: _hold_out(self._read("train"), self.val_fraction, self.seed))
-        return parts[split == "val"]
+        train, val = self.remembered(
+            ("held out", *self.reading_key), lambda: _hold_out(self._read("train"), self.val_fraction, self.seed)
+        )
+        return val if split == "val" else train
 
     def _read(self, split: Split) -> Examples:
+        manifest = self.manifest(self._file(split))
+        rows = manifest.whole(f"{type(self).__qualname__} {self.image_size} {self.channels}")
+        return examples_of(rows, manifest.symbols)
+
+    def _file(self, split: Split) -> Path:
         if (path := self.files[split]) is None:
             raise UserError(f"Name the file of examples with --data.{split}.")
         require(Path(path).is_file(), f"{path} does not exist. Name the file of examples with --data.{split}.")
-        rows = self.manifest(Path(path)).whole(f"{type(self).__qualname__} {self.image_size} {self.channels}")
-        return examples_of(rows, self.reasoner.symbols)
+        return Path(path)
 
 
 def _hold_out(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:

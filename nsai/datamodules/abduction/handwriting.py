@@ -1,18 +1,11 @@
-"""Pictures of handwriting, made to look like a benchmark's symbols: bright ink, centred, on black."""
+"""The base of the benchmarks on handwriting."""
 
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor
 
+from nsai.abduction.inputs.handwriting import centred_tile, ink_of, symbol_spans
 from nsai.datamodules.abduction.base import AbductionData
-from nsai.errors import require
-from nsai.io.images import as_tensor, open_image
-
-_INK = 0.3  # the least darkness, from paper at 0 to the darkest stroke at 1, that counts as a mark
-_SPECK = 0.02  # a mark with less than this share of the largest mark's ink is dirt
 
 
 class Handwriting(AbductionData):
@@ -27,36 +20,10 @@ class Handwriting(AbductionData):
     box = 20
 
     def symbol_image(self, path: Path) -> Tensor:
-        return self._tile(ink_of(path))
+        """Read a picture of one symbol, and make it look like the benchmark's."""
+        return centred_tile(ink_of(path), self.side, self.box)
 
     def picture_inputs(self, path: Path) -> list[Tensor]:
+        """Cut a picture of a line at the gaps between its symbols."""
         ink = ink_of(path)
-        return [self._tile(ink[:, left:right]) for left, right in cut(ink)]
-
-    def _tile(self, ink: NDArray[np.float32]) -> Tensor:
-        rows, columns = np.nonzero(ink > _INK)
-        crop = ink[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
-        height, width = (max(round(extent * self.box / max(crop.shape)), 1) for extent in crop.shape)
-        small = np.asarray(Image.fromarray(crop).resize((width, height), Image.Resampling.BILINEAR))
-        tile = Image.new("L", (self.side, self.side))
-        symbol = Image.fromarray((small * (255 / small.max())).astype(np.uint8))
-        tile.paste(symbol, ((self.side - width) // 2, (self.side - height) // 2))
-        return as_tensor(tile)
-
-
-def ink_of(path: Path) -> NDArray[np.float32]:
-    """``[height, width]``, 0 on the paper and 1 on the strongest stroke, whichever of the two is darker."""
-    grey = np.asarray(open_image(path, channels=1), dtype=np.float32)
-    contrast = grey - np.median(grey)
-    ink: NDArray[np.float32] = contrast if contrast.max() > -contrast.min() else -contrast
-    require(ink.max() > 0, f"{path} is blank.")
-    ink = ink / ink.max()
-    return np.where(ink > _INK / 2, ink, np.float32(0))
-
-
-def cut(ink: NDArray[np.float32]) -> list[tuple[int, int]]:
-    """The columns that each symbol spans, left to right, by the gaps in the ink's vertical projection."""
-    profile = (ink > _INK).sum(axis=0)
-    spans = np.flatnonzero(np.diff(profile > 0, prepend=False, append=False)).reshape(-1, 2).tolist()
-    masses = [profile[left:right].sum() for left, right in spans]
-    return [(left, right) for (left, right), mass in zip(spans, masses, strict=True) if mass >= _SPECK * max(masses)]
+        return [centred_tile(ink[:, left:right], self.side, self.box) for left, right in symbol_spans(ink)]

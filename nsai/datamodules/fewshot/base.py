@@ -1,5 +1,6 @@
 """What the few-shot DataModules share: training episodes, evaluation batches, and the support folder."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -11,22 +12,24 @@ from torch import Tensor
 from nsai.datamodules.augmentation import Augmentation
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
-from nsai.errors import UserError, require
-from nsai.fewshot import Corruption, Episode, EpisodeSampler, ImageBatch, ImageSet, Queries, Trials
+from nsai.errors import require
+from nsai.fewshot import Corruption, Episode, EpisodeSampler, FewShotSpec, ImageBatch, ImageSet, Queries, Trials
 from nsai.fewshot.folders import class_folders, images_under
-from nsai.fewshot.images import images_at_once
+from nsai.fewshot.images import EvaluationSet, images_at_once
 from nsai.io.image_files import decoded
 from nsai.io.images import read_image
+
+log = logging.getLogger(__name__)
 
 _MOST_ON_DEVICE = 2**31  # bytes
 
 
 class FewShotData(Data):
-    """Images decoded once, and cut into episodes by index.
+    """Images that are decoded once, and cut into episodes by index.
 
     Args:
         support: A folder with a folder of images for each class: the classes that ``predict`` chooses among.
-        episodes: Training episodes an epoch, shared among the devices.
+        episodes: Training episodes per epoch, shared among the devices.
         augmentation: Distortions of the training images.
         turned: How many classes of a training episode get each of the three quarter turns, and count as new ones.
         corruption: Damage to the validation and test data.
@@ -36,6 +39,7 @@ class FewShotData(Data):
         channels: 1 for grey, 3 for colour.
     """
 
+    spec_type = FewShotSpec
     size: int
     channels: int
 
@@ -59,24 +63,37 @@ class FewShotData(Data):
 
     @abstractmethod
     def training_sampler(self) -> EpisodeSampler:
-        """Of the training split's images."""
+        """Return what draws episodes from the training split."""
 
     @abstractmethod
     def clean_trials(self, split: Split) -> dict[str, Trials]:
-        """What to score, by the ending of its scores' names. The first has none."""
+        """Return the episodes to score, by the ending of their scores' names. The main ones have the ending ``""``."""
+
+    def describe(self) -> FewShotSpec:
+        """Read the training images, and return their description."""
+        self.trials("val")  # an episode that the images cannot fill is refused before any work
+        shape = (self.channels, self.size, self.size)
+        return FewShotSpec(image_shape=shape, classes=self.training_classes, support=self.support_images())
 
     def read(self, source: Path | bytes) -> Tensor:
-        """One image as the model takes it."""
+        """Read one image as the model takes it."""
         return read_image(source, self.size, self.channels)
 
     def images(self, split: Split) -> ImageSet:
+        """Return a whole split."""
         return self.remembered(split, lambda: self.load(split))
 
     def trials(self, split: Split) -> dict[str, Trials]:
-        return {name: self.corruption.of_trials(trials) for name, trials in self.clean_trials(split).items()}
+        """Return `clean_trials`, with any wrong labels that the corruption asks for."""
+        clean = self.remembered(("trials", split), lambda: self.clean_trials(split))
+        return {name: self.corruption.of_trials(trials) for name, trials in clean.items()}
 
     def support_images(self, others: Path | None = None, split: Split = "train") -> ImageSet | None:
-        """The support folder's, then the others'. None if it is not named, or is a checkpoint's own and gone."""
+        """Return the images of the support folder, and after them those of the folder ``others``.
+
+        Returns:
+            ``None`` if no support folder is named, or if it is that of a checkpoint and is gone.
+        """
         if self.support is None or (str(self.support) == self._trained_support and not self.support.exists()):
             return None
         variant = f"{type(self).__name__}-{self.channels}x{self.size}"
@@ -84,48 +101,34 @@ class FewShotData(Data):
 
     @property
     def training_classes(self) -> int:
+        """The number of classes that training episodes can hold."""
         return len(self.images("train").classes) * (4 if self.turned else 1)
 
-    @property
-    def epoch_seed(self) -> list[int]:
-        return [self.order_seed, self.epoch]
-
-    @property
-    def episode_indices(self) -> range:
-        """This rank's episodes of an epoch. Every rank has as many."""
-        rank, ranks = self.shard
-        return range(rank, self.episodes + -self.episodes % ranks, ranks)
-
     def train_dataloader(self) -> Iterable[Episode]:
-        sampler, split, mine = self.training_sampler(), self.images("train"), self.episode_indices
-        fits = self.trainer and split.images.nbytes <= _MOST_ON_DEVICE
-        device = self.trainer.strategy.root_device if self.trainer and fits else torch.device("cpu")
+        """Return this rank's episodes. The images stay on the device if they take at most 2 GiB."""
+        sampler, split = self.training_sampler(), self.images("train")
+        on_device = split.images.nbytes <= _MOST_ON_DEVICE
+        device = self.trainer.strategy.root_device if self.trainer and on_device else torch.device("cpu")
         images, labels = split.images.to(device), split.labels.to(device)
 
-        def episodes() -> Iterator[Episode]:
-            drawn = sampler.draw(mine.stop, self.epoch_seed)[mine.start :: mine.step].to(device)
+        def load(drawn: Tensor) -> Iterator[Episode]:
+            drawn = drawn.to(device)  # [episodes, way, shot + queries]
             for ids, classes in zip(drawn, labels[drawn[..., 0]], strict=True):
-                yield Episode(
-                    images.index_select(0, ids.flatten()).unflatten(0, ids.shape), classes, sampler.shape.shot
-                )
+                chosen = images.index_select(0, ids.flatten()).unflatten(0, ids.shape)
+                yield Episode(chosen, classes, sampler.shape.shot)
 
-        return Batches(episodes, len(mine))
+        return self.training_batches(self.episodes, sampler.draw, load)
 
     def val_dataloader(self) -> Batches[ImageBatch]:
+        """Return this rank's batches of the validation images."""
         return self._in_order("val")
 
     def test_dataloader(self) -> Batches[ImageBatch]:
+        """Return this rank's batches of the test images."""
         return self._in_order("test")
 
-    def _in_order(self, split: Split) -> Batches[ImageBatch]:
-        images = self.images(split).images
-
-        def cut(ids: Tensor) -> ImageBatch:
-            return ImageBatch(ids, self.corruption.of_images(images.index_select(0, ids), seed=int(ids[:1].sum())))
-
-        return self.ordered(cut, len(images), images_at_once(self.size))
-
     def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        """Turn and augment a training episode, on its device."""
         if not isinstance(batch, Episode):
             return batch
         if self.turned:
@@ -133,18 +136,35 @@ class FewShotData(Data):
         return batch._replace(images=self.augmentation(batch.images.flatten(0, 1)).unflatten(0, batch.images.shape[:2]))
 
     def batches_from(self, path: Path) -> Iterator[Queries]:
+        """Read an image or a folder of them. Each batch names the support, if there is one."""
+        support = self.support_images()
+        if support is None and self.support:
+            log.warning(
+                f"The support folder {self.support} does not exist. Predictions use the classes and support "
+                "images stored in the checkpoint. To use others, set --data.support to their folder."
+            )
         files = images_under(path) if path.is_dir() else [path]
-        if not files:
-            raise UserError(f"There are no images in {path}.")
+        require(bool(files), f"There are no images in {path}.")
         step = images_at_once(self.size)
         for start in range(0, len(files), step):
             batch = files[start : start + step]
             names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in batch]
-            yield Queries(names, decoded(batch, self.read))
+            yield Queries(names, decoded(batch, self.read), support)
 
     def state_dict(self) -> dict[str, Any]:
+        """Add the support folder, whose images a checkpoint holds embedded, so that it may be gone later."""
         return super().state_dict() | {"support": self.support and str(self.support)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
         super().load_state_dict(state_dict)
         self._trained_support = state_dict["support"]
+
+    def _in_order(self, split: Split) -> Batches[ImageBatch]:
+        whole = EvaluationSet(self.images(split), self.trials(split), corrupted=self.corruption != Corruption())
+
+        def batch(ids: Tensor) -> ImageBatch:
+            images = whole.images.images.index_select(0, ids)
+            return ImageBatch(ids, self.corruption.of_images(images, seed=int(ids[:1].sum())), whole)
+
+        return self.ordered(len(whole.images), images_at_once(self.size), lambda ids: map(batch, ids))

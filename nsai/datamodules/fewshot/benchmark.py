@@ -47,10 +47,12 @@ class Benchmark(FewShotData):
         self.train_way, self.train_shot, self.train_queries = train_way, train_shot, train_queries
 
     def training_sampler(self) -> EpisodeSampler:
+        """Return what draws training episodes of the configured shape."""
         shape = (self.train_way or self.way, self.train_shot or self.shot, self.train_queries or self.queries)
         return self._sampler("train", *shape, "Lower --data.train_way, --data.train_shot or --data.train_queries.")
 
     def clean_trials(self, split: Split) -> dict[str, Trials]:
+        """Draw the evaluation episodes, and in the test also those of each further shape."""
         shapes, episodes = {"": (self.way, self.shot)}, self.val_episodes
         if split == "test":
             shapes |= {f"_{way}way_{shot}shot": (way, shot) for way, shot in self.also}

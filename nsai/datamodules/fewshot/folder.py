@@ -43,7 +43,7 @@ class ImageFolders(FewShotData):
         self.size, self.channels, self.episode = size, channels, episode
 
     def load(self, split: Split) -> ImageSet:
-        """A split to score is the support images, then any of its own."""
+        """Read a split. One that is scored holds the support images first, and then any of its own."""
         others = {"train": None, "val": self.val, "test": self.test}[split]
         require(split != "test" or others is not None, "There are no test images. Name their folder with --data.test.")
         if (images := self.support_images(others and Path(others), split)) is None:
@@ -51,6 +51,7 @@ class ImageFolders(FewShotData):
         return images
 
     def training_sampler(self) -> EpisodeSampler:
+        """Return what draws episodes from the support images that are not held out."""
         images, (ids, _) = self.images("train"), self._divided("val")
         if self.episode:
             remedy = "Images held out for validation do not count. Add images, or lower --data.episode."
@@ -67,12 +68,13 @@ class ImageFolders(FewShotData):
         return EpisodeSampler(images.labels, images.classes, shape, among=ids[counts[images.labels[ids]] > 1])
 
     def clean_trials(self, split: Split) -> dict[str, Trials]:
+        """Return one episode, in which all the support classifies all the other images."""
         images, (support, query) = self.images(split), self._divided(split)
         labels = images.labels
         return {"": Trials(support[None], labels[support][None], query[None], labels[query][None], len(images.classes))}
 
     def _divided(self, split: Split) -> tuple[Tensor, Tensor]:
-        """The ids of the split's support images and of its queries."""
+        """Return the ids of the split's support images and of its queries."""
         support = self.images("train")
         ids = torch.arange(len(self.images(split)))
         if len(ids) > len(support):

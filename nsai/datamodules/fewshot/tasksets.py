@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from nsai.datamodules.base import Split
-from nsai.datamodules.batching import Batches
 from nsai.datamodules.fewshot.benchmark import Benchmark
 from nsai.errors import UserError, require
 from nsai.fewshot import Episode, ImageSet
 
 
 class Taskset(Protocol):
-    """What is used of ``learn2learn.data.Taskset``."""
+    """The part that nsai uses of ``learn2learn.data.Taskset``."""
 
     dataset: Any
 
@@ -46,6 +45,7 @@ class Tasksets(Benchmark):
         return 0
 
     def load(self, split: Split) -> ImageSet:
+        """Read every image of the data set behind a task set."""
         if (taskset := getattr(self, split)) is None:
             raise UserError("There is no test task set. Pass one: `Tasksets(train, val, test)`.")
         images, labels = zip(*(taskset.dataset[index] for index in range(len(taskset.dataset))), strict=True)
@@ -53,12 +53,15 @@ class Tasksets(Benchmark):
         return ImageSet(torch.stack(images), torch.from_numpy(places), list(map(str, classes)))
 
     def train_dataloader(self) -> Iterable[Episode]:
-        return Batches(self._episodes, len(self.episode_indices))
+        """Return this rank's episodes, each sampled from the task set with a seed of its own."""
+        return self.training_batches(
+            self.episodes, lambda total, seed: [[*seed, index] for index in range(total)], self._episodes
+        )
 
-    def _episodes(self) -> Iterator[Episode]:
+    def _episodes(self, seeds: Iterable[list[int]]) -> Iterator[Episode]:
         shot = self.train_shot or self.shot
-        for index in self.episode_indices:
-            random.seed(repr([*self.epoch_seed, index]))  # learn2learn draws from Python's global generator
+        for seed in seeds:
+            random.seed(repr(seed))  # learn2learn draws from Python's global generator
             images, labels = self.train.sample()
             classes, counts = labels.unique(return_counts=True)
             require(

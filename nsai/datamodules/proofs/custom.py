@@ -18,11 +18,11 @@ class ProofFiles(ProofData):
         train: The trees to learn from.
         val: The trees that choose ``best.ckpt``. By default, a share of ``train``.
         test: The trees for ``nsai test``.
-        facts: A text file of a fact a line, for the problems that have no sentences of their own.
+        facts: A text file with one fact per line, for the problems that have no sentences of their own.
         val_fraction: That share. It is the same for every model and seed.
         examples: Which model to draw training examples for, and how.
         train_fraction: The share of the training trees to use.
-        batch_size: Training examples a step, on each device.
+        batch_size: Training examples per step, on each device.
         eval_batch_size: The proofs that are searched for together.
         encoding: That of the files, if it is not detected.
     """
@@ -44,6 +44,7 @@ class ProofFiles(ProofData):
         self.files, self.val_fraction = {"train": train, "val": val, "test": test}, val_fraction
 
     def problems(self, split: Split) -> Sequence[Problem]:
+        """Read a split's file, or hold a part of the training hypotheses out."""
         if split == "test" or self.files["val"]:
             return self._read(split)
         problems = self.remembered("train", lambda: self._read("train"))

@@ -1,3 +1,5 @@
+"""The EntailmentBank benchmark."""
+
 import dataclasses
 import functools
 from collections.abc import Sequence
@@ -20,9 +22,9 @@ class EntailmentBank(ProofData):
             may lack a leaf. Task 3 trains on task 2.
         corpus: In task 3, whether the facts are the whole corpus in place of those 25.
         examples: Which model to draw training examples for, and how.
-        facts: For ``predict``, a text file of a fact a line.
+        facts: For ``predict``, a text file with one fact per line.
         train_fraction: The share of the training trees to use.
-        batch_size: Training examples a step, on each device.
+        batch_size: Training examples per step, on each device.
         eval_batch_size: The proofs that are searched for together.
         encoding: That of ``predict``'s files, if it is not detected.
         root: The folder that holds ``entailmentbank/``. By default, ``NSAI_DATA``.
@@ -46,9 +48,11 @@ class EntailmentBank(ProofData):
 
     @functools.cached_property
     def bank(self) -> Bank:
+        """The files of the data set."""
         return Bank(self.root)
 
     def problems(self, split: Split) -> Sequence[Problem]:
+        """Read one of the published splits of the task."""
         if split == "train":
             return self.bank.problems(1 if self.task == 1 else 2, "train")
         return self.bank.problems(

@@ -48,12 +48,15 @@ class _SplitTable(RuleData):
         self.root, self.labels, self.seed = root and Path(root), labels or most, seed
 
     def default_rules(self) -> RuleBase:
+        """Return the shipped rule file of this benchmark."""
         return load_rules(shipped_rules()[self.rule_file])
 
     def tidied(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Return the table with the columns that the rules expect."""
         return frame
 
     def load(self, split: Split, rules: RuleBase) -> Columns:
+        """Read the table, and return one part of its random split."""
         path = self.source.locate(self.root)
         frame = self.remembered(path, lambda: _checked(self.source, path, self.rows, lambda: self._frame(path))).copy()
         order = np.random.default_rng(self.seed).permutation(self.rows)
@@ -105,7 +108,7 @@ class Splice(_SplitTable):
         super().__init__(features=features, **split)
 
     def tidied(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """With a column for each position, as the rules name them."""
+        """Add a column for each position of the sequence, named as the rules name it."""
         if not (frame["sequence"].str.len() == len(POSITIONS)).all():
             raise UserError(f"every sequence must have {len(POSITIONS)} bases")
         bases = pd.DataFrame(map(list, frame["sequence"]), index=frame.index, columns=list(POSITIONS), dtype=object)
@@ -142,6 +145,7 @@ class Trec(RuleData):
         self.root = root and Path(root)
 
     def default_rules(self) -> RuleBase:
+        """Make a fact and a rule from each published pattern."""
         patterns = self._table("rule.txt")
         names = [f"{number}_{label}" for number, label in enumerate(patterns["class"], start=1)]
         facts = [
@@ -157,6 +161,7 @@ class Trec(RuleData):
         )
 
     def load(self, split: Split, rules: RuleBase) -> Columns:
+        """Read one of the published splits."""
         if split != "train":
             return Columns(self._table("valid.txt" if split == "val" else "test.txt"), "trec_rules", Numbers())
         unlabelled = self._table("train.txt").assign(**{"class": ""})

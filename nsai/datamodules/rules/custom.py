@@ -8,7 +8,7 @@ import torch
 
 from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.rules.base import RuleData
-from nsai.errors import UserError
+from nsai.errors import UserError, require
 from nsai.io.tables import column_key
 from nsai.rules import RuleBase
 from nsai.rules.tables.binding import Binding, named_columns
@@ -19,7 +19,7 @@ _FEWEST_TO_HOLD_OUT = 10
 
 
 class RuleTables(RuleData):
-    """Cases in CSV, TSV or Excel files, one a row.
+    """Cases in CSV, TSV or Excel files, one per row.
 
     Args:
         train: The cases to train on. A row with its label cells empty is unlabelled.
@@ -42,6 +42,7 @@ class RuleTables(RuleData):
         self.files, self.val_fraction, self.seed = {"train": train, "val": val, "test": test}, val_fraction, seed
 
     def load(self, split: Split, rules: RuleBase) -> Columns:
+        """Read a split's table, or hold a part of the training table's labelled rows out."""
         if split == "test" or (split == "val" and self.files["val"]):
             return self._read(split, rules)
         table = self.remembered(("table", rules), lambda: self._read("train", rules))
@@ -54,9 +55,10 @@ class RuleTables(RuleData):
         return table.rows(chosen if split == "val" else ~chosen)
 
     def _read(self, split: Split, rules: RuleBase) -> Columns:
-        if (path := self.files[split]) is None or not Path(path).is_file():
-            raise UserError(f"{f'{path} does not exist. ' if path else ''}Name the table with --data.{split}.")
+        if (path := self.files[split]) is None:
+            raise UserError(f"Name the table with --data.{split}.")
+        require(Path(path).is_file(), f"{path} does not exist. Name the table with --data.{split}.")
         table = next(self.read(Path(path), rules, _ALL_ROWS))
-        used = named_columns(rules) | set(map(column_key, self.features))
+        used = named_columns(rules) | set(map(column_key, self.inputs.features))
         table.learn_numbers(name for name in table.frame.columns if name in used)
         return table

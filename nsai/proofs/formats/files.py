@@ -1,4 +1,4 @@
-"""The user's own problems and facts."""
+"""Reading the user's own problems and facts."""
 
 import functools
 import re
@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from nsai.errors import UserError, require, suggestion
+from nsai.io.items import Items, as_python
 from nsai.io.text import read_json_lines, read_lines
 from nsai.proofs.scoring.official import HYPOTHESIS, as_reference
 from nsai.proofs.trees import Facts, Problem, Step, needed_steps
@@ -59,7 +60,7 @@ class _ProblemEntry(_Entry):
 
 
 def read_facts(path: Path, encoding: str | None = None) -> Facts:
-    """A fact a line, whose id is ``line`` and its number."""
+    """Read a text file with one fact per line. A fact's id is ``line`` and its line number."""
     facts = {f"line{number}": text for number, text in _sentences_of(path, encoding)}
     require(bool(facts), f"{path} holds no facts. Write one a line.")
     return Facts(facts)
@@ -68,7 +69,7 @@ def read_facts(path: Path, encoding: str | None = None) -> Facts:
 def read_problems(
     path: Path, facts: Callable[[], Facts | None] = lambda: None, encoding: str | None = None, proved: bool = False
 ) -> Iterator[Problem]:
-    """From JSON Lines, or from a ``.txt`` file of a hypothesis a line.
+    """Read problems from JSON Lines, or from a ``.txt`` file with one hypothesis per line.
 
     Args:
         facts: Gives those of the problems that have no sentences of their own. It is called at most once.
@@ -85,18 +86,35 @@ def read_problems(
         records = read_json_lines(path, encoding)
     number, shared = 0, functools.cache(facts)
     for number, record in records:
-        if isinstance(record.get("prediction"), dict):  # a tree from `predict`, perhaps corrected
-            record = {"id": record.get("id"), **record["prediction"]}
         try:
-            yield _problem(_ProblemEntry.model_validate(record), number, shared, proved)
-        except ValidationError as invalid:
-            error = invalid.errors()[0]
-            place = " ".join(str(part + 1) if isinstance(part, int) else part for part in error["loc"])
-            cause = _CAUSES.get(error["type"], f"is not right: {error['msg']}")
-            raise UserError(f"{path}, line {number}: `{place}` {cause}.") from None
+            yield problem_of(record, number, shared, proved)
         except UserError as error:
             raise UserError(f"{path}, line {number}: {error}") from None
     require(number > 0, f"{path} holds no hypotheses.")
+
+
+def problem_of(record: Mapping[str, Any], number: int, facts: Callable[[], Facts | None], proved: bool) -> Problem:
+    """Check one record, as a line of a file has it. ``number`` is its id unless it has one; see `read_problems`."""
+    if isinstance(record.get("prediction"), dict):  # a tree from `predict`, perhaps corrected
+        record = {"id": record.get("id"), **record["prediction"]}
+    try:
+        return _problem(_ProblemEntry.model_validate(record), number, facts, proved)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = " ".join(str(part + 1) if isinstance(part, int) else part for part in error["loc"])
+        cause = _CAUSES.get(error["type"], f"is not right: {error['msg']}")
+        raise UserError(f"`{place}` {cause}.") from None
+
+
+def problems_of_items(items: Items, proved: bool, first: int = 0) -> list[Problem]:
+    """Read a batch of a ``Dataset``'s items, which have the keys of a file's lines. ``first`` items came before."""
+    problems = []
+    for name, item in zip(items.names(first), items.rows(), strict=True):
+        try:
+            problems.append(problem_of(as_python(item) | {"id": name}, first, lambda: None, proved))
+        except UserError as error:
+            raise UserError(f"The Dataset's item {name!r}: {error}") from None
+    return problems
 
 
 def _sentences_of(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]:

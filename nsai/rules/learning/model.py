@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from nsai.errors import require
+from nsai.errors import UserError, require
 from nsai.rules.cases import Cases, Verdict
 from nsai.rules.engine import RuleEngine
 from nsai.rules.engine.indices import Indices
@@ -26,75 +26,83 @@ class Layout(NamedTuple):
 
     @property
     def outputs(self) -> int:
-        return len(self.perceived) + len(self.conclusions) * self.residual
+        """The number of logits: one for each perceived fact and, with a residual, one for each conclusion."""
+        return len(self.perceived) + (len(self.conclusions) if self.residual else 0)
 
 
 class NetworkLogits(NamedTuple):
-    """The network's logits."""
+    """What the network gives for a batch of cases."""
 
     perceived: Tensor  # [cases, perceived facts]
     residuals: Tensor  # [cases, conclusions], 0 where there is no residual
 
 
 class RuleModel(Indices):
-    perceived_outputs: Tensor
+    """Decides on cases in three steps: the network perceives facts, the engine derives more, and `Decision` decides.
+
+    `nsai.rules.learning.building.build_model` makes one from a spec.
+
+    Args:
+        engine: Applies the rules.
+        layout: Names the network's outputs.
+        perception: The network, or ``None`` if every fact comes from the table or from rules.
+        leak: With a residual, the confidence that a conclusion starts with where no rule supports it.
+    """
+
+    perceived_outputs: Tensor  # for each perceived fact, in the rule file's order, its column of the network's output
 
     def __init__(self, engine: RuleEngine, layout: Layout, perception: Perception | None, leak: float) -> None:
         super().__init__()
-        base = engine.rules
+        rules = engine.rules
         self.engine, self.layout, self.perception = engine, layout, perception
-        self.binding = Binding(base, layout.perceived)
+        self.binding = Binding(rules, layout.perceived)
         new = [name for name in self.binding.perceived if name not in layout.perceived]
         require(
             not new, f"The network was not trained to perceive {new}. Give them a column or a `when:`, or train again."
         )
-        gone = [name for name in layout.conclusions if base.index.get(name) not in base.supports]
+        gone = [name for name in layout.conclusions if rules.index.get(name) not in rules.supports]
         require(not gone, f"The model was trained to conclude {gone}, which the rules no longer derive. Train again.")
-        _require_whole_groups(base, layout.conclusions)
-        self.perceived = Choices(base, self.binding.perceived)
-        self.decision = Decision(base, layout.conclusions, layout.residual, leak)
+        _require_whole_groups(rules, layout.conclusions)
+        self.perceived = Choices(rules, self.binding.perceived)
+        self.decision = Decision(rules, layout.conclusions, layout.residual, leak)
         self.hold(perceived_outputs=[layout.perceived.index(name) for name in self.binding.perceived])
 
+    def forward(self, cases: Cases) -> Verdict:
+        """Return the decisions on a batch of cases, with the confidences behind them."""
+        logits = self.read(cases, self.features(cases))
+        return self.decision.verdict(self.infer(cases, logits), logits.residuals)
+
     def features(self, cases: Cases) -> Tensor | None:
+        """Return the encoder's ``[cases, width]`` features, or ``None`` if there is no network."""
         if self.perception is None:
             return None
-        require(
-            cases.inputs is not None, "The model has a network, so name its inputs: --data.features, text or image."
-        )
-        return self.perception.features(cases.inputs)  # type: ignore[arg-type]
+        if cases.inputs is None:
+            raise UserError("The model has a network, so name its inputs: --data.features, text or image.")
+        return self.perception.features(cases.inputs)
 
     def read(self, cases: Cases, features: Tensor | None, noisy: bool = False) -> NetworkLogits:
-        nothing = cases.observed.new_zeros(len(cases.ids), len(self.layout.conclusions))
-        if self.perception is None or features is None:
-            return NetworkLogits(nothing[:, :0], nothing)
-        logits = self.perception.logits(features, noisy)
-        residuals = logits[:, len(self.layout.perceived) :] if self.layout.residual else nothing
-        return NetworkLogits(
-            logits.index_select(1, self.perceived_outputs) if self.perceived.ids else nothing[:, :0], residuals
-        )
+        """Turn the result of `features` into logits, with dropout if ``noisy``."""
+        residuals = cases.observed.new_zeros(len(cases.ids), len(self.layout.conclusions))
+        perceived = residuals[:, :0]
+        if self.perception is not None and features is not None:
+            logits = self.perception.logits(features, noisy)
+            if self.layout.residual:
+                residuals = logits[:, len(self.layout.perceived) :]
+            if self.perceived.ids:
+                perceived = logits.index_select(1, self.perceived_outputs)
+        return NetworkLogits(perceived, residuals)
 
-    def infer(self, cases: Cases, reading: NetworkLogits, engine: RuleEngine | None = None) -> Inference:
-        """With the model's own engine, or with another over the same facts."""
+    def infer(self, cases: Cases, logits: NetworkLogits, engine: RuleEngine | None = None) -> Inference:
+        """Derive all facts from the observed and the perceived ones, by the model's own engine unless one is given."""
         engine = engine or self.engine
         if not self.perceived.ids:
             return engine(cases.observed, cases.unknowns)
-        log_perceived = self.perceived.log_probs(reading.perceived)
+        log_perceived = self.perceived.log_probs(logits.perceived)
         inputs = cases.observed.log().to(log_perceived.dtype).index_copy(1, self.perceived.facts, log_perceived)
         return engine.from_logs(inputs, cases.unknowns)
 
-    def forward(self, cases: Cases) -> Verdict:
-        reading = self.read(cases, self.features(cases))
-        return self.decision.verdict(self.infer(cases, reading), reading.residuals)
 
-
-def conclusions_of(base: RuleBase, labels: Tensor) -> list[str]:
-    """The derived facts to decide on: the final ones, those with ``[cases, facts]`` labels, and all classes."""
-    grouped = {base.index[name] for group in base.exclusive for name in group.facts}
-    labelled = set((~labels.isnan()).any(dim=0).nonzero().view(-1).tolist())
-    return [base.facts[fact].id for fact in sorted((grouped | labelled | set(base.final)) & base.supports.keys())]
-
-
-def _require_whole_groups(base: RuleBase, conclusions: Sequence[str]) -> None:
-    for group in base.exclusive:
+def _require_whole_groups(rules: RuleBase, conclusions: Sequence[str]) -> None:
+    for group in rules.exclusive:
         known = [name in conclusions for name in group.facts]
         require(all(known) or not any(known), f"The group {group.id!r} has a class that the model was not trained on.")

@@ -1,19 +1,17 @@
-"""The network: one logit for each perceived fact, and one residual for each conclusion."""
+"""The network of a rule model, which gives a logit for each perceived fact and a residual for each conclusion."""
 
 import torch
 from torch import Tensor, nn
 
-from nsai.errors import UserError, require
-from nsai.networks.modes import evaluating
 from nsai.networks.standardize import as_float
 
 
 class Perception(nn.Module):
-    """An encoder, then standardised features, dropout and one linear layer.
+    """An encoder, followed by standardisation of its features, dropout and one linear layer.
 
     Args:
-        encoder: From the inputs to ``[cases, width]``.
-        width: See `width_of`.
+        encoder: Maps the cases' inputs to ``[cases, width]``.
+        width: The size of the encoder's output.
         outputs: How many logits to give.
         dropout: The share of the features to drop in training.
     """
@@ -28,33 +26,16 @@ class Perception(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def features(self, inputs: Tensor | list[str]) -> Tensor:
-        return self.centre(_encoded(self.encoder, inputs))
+        """Encode rows of features, images or texts as ``[cases, width]``."""
+        features = self.encoder(as_float(inputs) if isinstance(inputs, Tensor) else inputs)
+        if isinstance(self.centre, nn.BatchNorm1d) and self.training and len(features) == 1:
+            # A DataLoader's last batch may hold one case, which has no variance of its own.
+            return nn.functional.batch_norm(features, self.centre.running_mean, self.centre.running_var)
+        return self.centre(features)
 
     def logits(self, features: Tensor, noisy: bool) -> Tensor:
+        """Map ``[cases, width]`` features to ``[cases, outputs]`` logits, with dropout if ``noisy``."""
         if noisy and self.dropout:  # on a CPU, torch's own dropout takes longer to draw than the head to run
             kept = torch.rand(features.shape, device=features.device).ge_(self.dropout)
             features = features * kept.div_(1 - self.dropout)
         return self.head(features).to(self.head.weight.dtype)
-
-
-def width_of(encoder: nn.Module, sample: Tensor | list[str]) -> int:
-    """Also gives a lazy encoder its sizes."""
-    name, kind = (
-        type(encoder).__name__,
-        "texts" if isinstance(sample, list) else f"inputs of shape {list(sample.shape[1:])}",
-    )
-    try:
-        with evaluating(encoder):
-            features = _encoded(encoder, sample)
-    except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-        raise UserError(f"The encoder {name} cannot take {kind}: {error}") from error
-    require(
-        isinstance(features, torch.Tensor) and features.ndim == 2,
-        f"The encoder {name} does not turn {kind} into [cases, features]. Set --model.encoder to "
-        "nsai.networks.PretrainedTextEncoder for text, or nsai.networks.ConvNet for images.",
-    )
-    return features.shape[1]
-
-
-def _encoded(encoder: nn.Module, inputs: Tensor | list[str]) -> Tensor:
-    return encoder(as_float(inputs) if isinstance(inputs, Tensor) else inputs)

@@ -14,11 +14,12 @@ LOGITS = "model.engine.weights.logits"
 
 
 def written_rules(checkpoint: Mapping[str, Any]) -> RuleBase:
+    """Return the rules as the expert wrote them."""
     return load_rules(json.loads(checkpoint[KEY]["rules"]))
 
 
 def learned_rules(checkpoint: Mapping[str, Any], written: RuleBase) -> RuleBase:
-    """With the trained weights and strengths in place of the written ones."""
+    """Return the rules with the trained weights and strengths in place of the written ones."""
     learning = checkpoint[KEY]["learning"]
     weights = RuleEngine(written, learning=learning and Learning(**learning)).weights
     weights.load_state_dict({"logits": checkpoint["state_dict"][LOGITS]})

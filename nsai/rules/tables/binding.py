@@ -16,14 +16,14 @@ from nsai.rules.tables.columns import Columns, Values
 
 
 class Binding:
-    """Reads a table's facts.
+    """Says where each fact's value comes from, and reads the facts and labels of a table.
 
     Args:
         base: The rules.
         perceived: The ids of the facts that a network gives. Any other with no source takes its column.
 
     Attributes:
-        sources: One a fact.
+        sources: Where each fact comes from.
         cells: For each observed fact's position, the columns that it reads, as the rule file spells them.
     """
 
@@ -44,6 +44,7 @@ class Binding:
             self.refuse_labels(names, f"The fact {base.facts[fact].id!r}")
 
     def refuse_labels(self, names: Iterable[str], reader: str) -> None:
+        """Refuse to let ``reader``, as the message calls it, take a label column as an input."""
         for name in names:
             require(
                 column_key(name) not in self._label_columns and column_key(name) not in self._group_columns,
@@ -63,7 +64,7 @@ class Binding:
         require(not lacking, "\n".join([*lines, remedy]))
 
     def observe(self, columns: Columns) -> Values:
-        """``[rows, facts]``: observed confidences, NaN where unknown, and 0 for the other facts."""
+        """Return ``[rows, facts]`` confidences, which are NaN where unknown and 0 for facts that are not observed."""
         values = np.zeros((len(self.sources), len(columns)))
         for fact, names in self.cells.items():
             condition, initial = self._conditions.get(fact), self.base.facts[fact].initial
@@ -72,8 +73,15 @@ class Binding:
                 np.nan_to_num(values[fact], copy=False, nan=initial)
         return values.T
 
+    def labelled_facts(self, header: Collection[str]) -> list[bool]:
+        """Say for each fact whether a table with these columns has a label column for it."""
+        labelled = {fact for name, fact in self._label_columns.items() if name in header}
+        groups = (group for name, group in self._group_columns.items() if name in header)
+        labelled |= {self.base.index[name] for group in groups for name in group.facts}
+        return [fact in labelled for fact in range(len(self.sources))]
+
     def labels(self, columns: Columns) -> Values:
-        """``[rows, facts]``, NaN where there is no label."""
+        """Return ``[rows, facts]`` labels, which are NaN where there is none."""
         values = np.full((len(columns), len(self.sources)), np.nan)
         for name in columns.frame.columns:
             if name in self._label_columns:
@@ -90,14 +98,14 @@ class Binding:
 
 
 def named_columns(base: RuleBase) -> set[str]:
-    """Every column that the rules could read or take as a label, by `column_key`."""
+    """Return the `column_key` of every column that the rules could read or take as a label."""
     conditions = (Condition(fact.when).columns for fact in base.facts if fact.when)
     names = [*base.index, *(group.id for group in base.exclusive), *(name for each in conditions for name in each)]
     return set(map(column_key, names))
 
 
 def perceived_in(base: RuleBase, header: Collection[str], other_uses: Collection[str], origin: str) -> list[str]:
-    """The facts left to perception, given a training table's columns and those that the network reads."""
+    """Return the facts left to perception, given a training table's columns and those that the network reads."""
     spare = set(header) - named_columns(base) - set(map(column_key, other_uses))
     labelled = [group.id for group in base.exclusive] + [base.facts[fact].id for fact in base.final]
     for name in (name for name in labelled if column_key(name) not in header):
@@ -116,7 +124,8 @@ def perceived_in(base: RuleBase, header: Collection[str], other_uses: Collection
                     "alike; if the network is to perceive it, give the fact `source: perception`."
                 )
             source = "perception"
-        perceived += [fact.id] * (source == "perception")
+        if source == "perception":
+            perceived.append(fact.id)
     return perceived
 
 
