@@ -1,8 +1,8 @@
-"""Calls into users' knowledge, with its failures turned into messages."""
+"""Call the methods of a user's knowledge, and turn their mistakes into messages that say what to fix."""
 
 import reprlib
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nsai.abduction.knowledge import KnowledgeBase, Symbol
@@ -12,23 +12,32 @@ T = TypeVar("T")
 
 
 def call(method: Callable[..., T], *arguments: Any) -> T:
+    """Return ``method(*arguments)``.
+
+    Raises:
+        UserError: If the method raises. The message gives the file, the line and the arguments.
+    """
     try:
         return method(*arguments)
     except UserError:
         raise
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        shown = ", ".join(map(reprlib.repr, arguments))
-        if place.filename == __file__:  # the call itself failed
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if frame.filename == __file__:  # the method was never entered
             raise UserError(f"{method.__qualname__} has the wrong parameters ({error}). The first is `self`.") from None
+        shown_arguments = ", ".join(map(reprlib.repr, arguments))
         raise UserError(
-            f"{place.filename}, line {place.lineno}: {method.__qualname__}({shown}) raised "
+            f"{frame.filename}, line {frame.lineno}: {method.__qualname__}({shown_arguments}) raised "
             f"{type(error).__name__}: {error}. nsai asks about every reading of every length in the data; "
             "return None for one that is impossible."
         ) from error
 
 
 def symbol_indices(knowledge: KnowledgeBase) -> dict[Symbol, int]:
+    """Map each of the knowledge's symbols to its index among the network's outputs.
+
+    Symbols must differ as text too, because data files and checkpoints name them by their text.
+    """
     name = type(knowledge).__name__
     symbols = list(knowledge.symbols)
     require(len(symbols) > 0, f"{name} has no symbols. List them in the class, as in `symbols = range(10)`.")
@@ -39,15 +48,15 @@ def symbol_indices(knowledge: KnowledgeBase) -> dict[Symbol, int]:
 
 
 def slot_alphabets(knowledge: KnowledgeBase, indices: dict[Symbol, int], length: int) -> list[list[int]]:
-    """For each slot, the indices of the symbols that can stand there."""
-
-    def lookup(slot: int, alphabet: Sequence[Symbol]) -> list[int]:
-        strangers = [symbol for symbol in alphabet if symbol not in indices]
+    """List, for each slot of an example of this length, the sorted indices of the symbols that can stand there."""
+    alphabets = []
+    for slot in range(length):
+        alphabet = list(call(knowledge.alphabet, slot, length))
+        unknown = [symbol for symbol in alphabet if symbol not in indices]
         require(
-            not strangers,
-            f"{type(knowledge).__name__}.alphabet({slot}, {length}) gives {reprlib.repr(strangers)}, "
+            not unknown,
+            f"{type(knowledge).__name__}.alphabet({slot}, {length}) gives {reprlib.repr(unknown)}, "
             "which `symbols` does not list. Add them there.",
         )
-        return sorted({indices[symbol] for symbol in alphabet})
-
-    return [lookup(slot, list(call(knowledge.alphabet, slot, length))) for slot in range(length)]
+        alphabets.append(sorted({indices[symbol] for symbol in alphabet}))
+    return alphabets

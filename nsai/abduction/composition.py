@@ -1,4 +1,4 @@
-"""Knowledge made of several rules."""
+"""Combine several knowledge bases into one."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,9 @@ from nsai.errors import require
 
 
 class AllOf(KnowledgeBase):
-    """Rules that must all hold. The first gives the result; another rejects with ``None`` or ``False``.
+    """The conjunction of several rules.
+
+    The first rule gives the result. Each of the others is a check, which rejects a reading with ``None`` or ``False``.
 
     Args:
         rules: The rules that every explanation obeys.
@@ -19,45 +21,56 @@ class AllOf(KnowledgeBase):
     """
 
     def __init__(self, rules: Sequence[KnowledgeBase], preferred: Sequence[KnowledgeBase] = ()) -> None:
-        self.rules, self.preferred = list(rules), list(preferred)
-        self.symbols = _symbols_of([*rules, *preferred])
+        self.rules = list(rules)
+        self.preferred = list(preferred)
+        self.symbols = _union_of_symbols([*rules, *preferred])
         self.tolerance = rules[0].tolerance
 
     def alphabet(self, slot: int, length: int) -> Sequence[Symbol]:
+        """Return the symbols that every rule allows at this slot. A rule that lists none allows all."""
         alphabets = [rule.alphabet(slot, length) or self.symbols for rule in self.rules]
         return [symbol for symbol in self.symbols if all(symbol in alphabet for alphabet in alphabets)]
 
     def deduce(self, reading: Sequence[Symbol]) -> Result | None:
+        """Return the first rule's result, or ``None`` if another rule rejects the reading."""
         main, *checks = self.rules
-        return main.deduce(reading) if all(_passes(check.deduce(reading)) for check in checks) else None
+        if all(_passes(check.deduce(reading)) for check in checks):
+            return main.deduce(reading)
+        return None
 
     def attempts(self) -> Iterator[KnowledgeBase]:
+        """Yield the rules with each subset of the preferred ones. Those of low priority are dropped first."""
         for kept in itertools.product([True, False], repeat=len(self.preferred)):
             yield AllOf([*self.rules, *itertools.compress(self.preferred, kept)])
 
     def as_stepwise(self, length: int) -> StepwiseKnowledgeBase | None:
+        """Return the rules' product automaton, if all of them are stepwise and take the slots in the same order."""
         parts = [part for rule in self.rules if (part := rule.as_stepwise(length))]
-        in_step = len(parts) == len(self.rules) and len({tuple(part.order(length)) for part in parts}) == 1
-        return _InStep(parts) if in_step else None
+        if len(parts) < len(self.rules):
+            return None
+        orders = {tuple(part.order(length)) for part in parts}
+        return _ProductAutomaton(parts) if len(orders) == 1 else None
 
 
 class FirstOf(KnowledgeBase):
-    """Rules by priority: a reading's result comes from the first rule that does not return ``None``.
+    """Rules in order of priority: a reading's result comes from the first rule that does not return ``None``.
 
     Args:
-        rules: Highest priority first. A rule is not asked about a reading outside its alphabets.
+        rules: The rules, highest priority first. A rule is not asked about a reading outside its alphabets.
     """
 
     def __init__(self, rules: Sequence[KnowledgeBase]) -> None:
         self.rules = list(rules)
-        self.symbols = _symbols_of(rules)
+        self.symbols = _union_of_symbols(rules)
         self.tolerance = max(rule.tolerance for rule in rules)
 
     def alphabet(self, slot: int, length: int) -> Sequence[Symbol]:
+        """Return the symbols that any rule allows at this slot. A rule that lists none allows all."""
         alphabets = [rule.alphabet(slot, length) or self.symbols for rule in self.rules]
         return [symbol for symbol in self.symbols if any(symbol in alphabet for alphabet in alphabets)]
 
     def deduce(self, reading: Sequence[Symbol]) -> Result | None:
+        """Return the result of the first rule that applies, or ``None`` if none does."""
         for rule in self.rules:
             alphabets = (rule.alphabet(slot, len(reading)) or self.symbols for slot in range(len(reading)))
             applies = all(symbol in alphabet for symbol, alphabet in zip(reading, alphabets, strict=True))
@@ -66,8 +79,8 @@ class FirstOf(KnowledgeBase):
         return None
 
 
-class _InStep(StepwiseKnowledgeBase):
-    """Stepwise rules that take the slots in one order, run side by side."""
+class _ProductAutomaton(StepwiseKnowledgeBase):
+    """Runs stepwise rules side by side. Its state is the tuple of their states, and its outputs are the first's."""
 
     def __init__(self, parts: Sequence[StepwiseKnowledgeBase]) -> None:
         self.parts = parts
@@ -75,15 +88,17 @@ class _InStep(StepwiseKnowledgeBase):
         self.tolerance = parts[0].tolerance
 
     def step(self, state: State, symbol: Symbol) -> State | Emit | None:
-        moves = [part.step(own, symbol) for part, own in zip(self.parts, state, strict=True)]
-        states = tuple(move.state if isinstance(move, Emit) else move for move in moves)
-        if any(own is None for own in states):
+        outcomes = [part.step(part_state, symbol) for part, part_state in zip(self.parts, state, strict=True)]
+        next_states = tuple(outcome.state if isinstance(outcome, Emit) else outcome for outcome in outcomes)
+        if any(next_state is None for next_state in next_states):
             return None
-        return Emit(states, moves[0].output) if isinstance(moves[0], Emit) else states
+        if isinstance(outcomes[0], Emit):
+            return Emit(next_states, outcomes[0].output)
+        return next_states
 
     def finish(self, state: State) -> Result | None:
-        last, *checks = (part.finish(own) for part, own in zip(self.parts, state, strict=True))
-        return last if all(map(_passes, checks)) else None
+        result, *checks = (part.finish(part_state) for part, part_state in zip(self.parts, state, strict=True))
+        return result if all(map(_passes, checks)) else None
 
     def order(self, length: int) -> Sequence[int]:
         return self.parts[0].order(length)
@@ -92,11 +107,12 @@ class _InStep(StepwiseKnowledgeBase):
         return self.parts[0].split(result, length)
 
 
-def _passes(result: Result | None) -> bool:
-    return plain(result) is not None and plain(result) is not False
+def _passes(check_result: Result | None) -> bool:
+    value = plain(check_result)
+    return value is not None and value is not False
 
 
-def _symbols_of(rules: Sequence[KnowledgeBase]) -> list[Symbol]:
+def _union_of_symbols(rules: Sequence[KnowledgeBase]) -> list[Symbol]:
     require(len(rules) > 0, "Composed knowledge needs at least one rule.")
     for rule in rules:
         require_instance(rule)

@@ -1,4 +1,20 @@
-"""Exact inference over a batch of graphs, in log space."""
+"""Exact inference on a batch of graphs: the forward-backward algorithm, and the Viterbi algorithm.
+
+A reading z has the weight w(z) = ∏ᵢ w(i, zᵢ) over its slots i, which is the product of the edge weights along its path.
+Both algorithms make the same two passes over the layers:
+
+1. The backward pass computes β(u), the total weight of the paths from node u to ``END``. With β(END) = 1,
+
+       β(u) = Σ w(e)·β(v)   over the edges e from u to some v.
+
+   It also gives each edge its transition probability, P(e | u) = w(e)·β(v) / β(u). Viterbi takes the maximum in place
+   of the sum, and gives probability 1 to the best edge of each node.
+2. The forward pass starts with probability 1 at ``START``, and multiplies it along the edges. That gives the
+   probability that the path uses each edge. The marginal of a symbol in a slot is the sum over the edges that put
+   it there.
+
+The backward pass works in log space. The forward pass need not, because it only handles normalised probabilities.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,13 +28,14 @@ from nsai.transfer import to_device
 
 
 class Abduction(NamedTuple):
-    """What the knowledge makes of a batch.
+    """The result of abduction on a batch: what each example's symbols can be, given its result.
 
     Attributes:
-        posterior: ``[batch, slots, symbols]``. Soft: each slot's marginal over the consistent readings.
-            Hard: the most probable consistent reading, one-hot. Zero where there is none, and on padding.
-        log_weight: ``[batch]``. Soft: the log of the total weight of the consistent readings.
-            Hard: that of the best one. ``-inf`` where there is none.
+        posterior: ``[batch, slots, symbols]``. Soft inference gives each slot's marginal over the consistent
+            readings. Hard inference gives the most probable consistent reading, one-hot. It is zero on padding,
+            and for an example that has no consistent reading.
+        log_weight: ``[batch]``, the log of the total weight of the consistent readings or, in hard inference, of
+            the weight of the best one. It is ``-inf`` where there is none.
     """
 
     posterior: Tensor
@@ -26,84 +43,116 @@ class Abduction(NamedTuple):
 
     @property
     def explained(self) -> Tensor:
-        """``[batch]``, whether any reading is consistent."""
+        """Tell, as a ``[batch]`` mask, which examples have a consistent reading."""
         return self.log_weight > -torch.inf
 
 
-class _Union(NamedTuple):
-    """A batch's graphs as one, with the edges sorted by step."""
+class _BatchedGraph(NamedTuple):
+    """The disjoint union of a batch's graphs, with its edges sorted by step so that each layer is one slice."""
 
-    cells: Tensor  # [edges], each edge's place in the flattened [batch, slots, symbols]
+    weight_indices: Tensor  # [edges], each edge's index into the flattened [batch, slots, symbols] weights
     sources: Tensor  # [edges]
     targets: Tensor  # [edges]
-    offsets: Tensor  # [batch], each graph's first node
-    step_sizes: list[int]
+    node_offsets: Tensor  # [batch], the number of each graph's first node
+    layer_sizes: list[int]  # the number of edges in each layer
     nodes: int
+
+
+class _Layer(NamedTuple):
+    """The edges of one step. ``values`` is a view, so writing to it changes the tensor of all edges' values."""
+
+    values: Tensor
+    sources: Tensor
+    targets: Tensor
 
 
 @torch.no_grad()
 def infer(graphs: Sequence[Graph], log_weights: Tensor, hard: bool = False) -> Abduction:
-    """Weigh each reading by the product of its symbols' weights, and sum or maximise over a graph's readings.
-
-    A backward pass finds the weight of all that follows each node, which gives each edge its share of
-    the node that it leaves. A forward pass then sends one unit of flow along those shares.
+    """Sum, or maximise, the weights of the readings that each example's graph accepts.
 
     Args:
-        graphs: One an example.
-        log_weights: ``[batch, slots, symbols]``. They need not be normalised; ``-inf`` rules a symbol out.
-        hard: Whether to keep only the best reading.
+        graphs: One graph per example.
+        log_weights: ``[batch, slots, symbols]``. They need not be normalised, and ``-inf`` rules a symbol out.
+        hard: Whether to find the best reading (Viterbi) in place of the marginals (forward-backward).
+
+    Returns:
+        The posterior and the log-weight of each example.
     """
-    union = _unite(graphs, log_weights)
-    if not union.step_sizes:
+    graph = _batch_graphs(graphs, log_weights)
+    if not graph.layer_sizes:
         return Abduction(torch.zeros_like(log_weights), log_weights.new_full((len(graphs),), -torch.inf))
-    sources, targets = union.sources.split(union.step_sizes), union.targets.split(union.step_sizes)
-    edge_values = log_weights.take(union.cells)
-    steps = list(zip(edge_values.split(union.step_sizes), sources, targets, strict=True))
 
-    ahead = log_weights.new_full((union.nodes,), -torch.inf).index_fill_(0, union.offsets + END, 0)
-    share = (_best_shares if hard else _soft_shares)(steps, edge_values, union.sources, ahead)
+    # One value per edge, which the passes overwrite in place: first log w(e), then P(e | source), at last P(e).
+    values = log_weights.take(graph.weight_indices)
+    sizes = graph.layer_sizes
+    layers = list(map(_Layer, values.split(sizes), graph.sources.split(sizes), graph.targets.split(sizes)))
 
-    flow = torch.zeros_like(ahead).index_fill_(0, union.offsets + START, 1)
-    for edge_flow, source, target in zip(share.split(union.step_sizes), sources, targets, strict=True):
-        flow.scatter_add_(0, target, edge_flow.mul_(flow.gather(0, source)))
-    posterior = log_weights.new_zeros(log_weights.numel()).scatter_add_(0, union.cells, share)
-    return Abduction(posterior.view(log_weights.shape), ahead.gather(0, union.offsets + START))
+    log_beta = log_weights.new_full((graph.nodes,), -torch.inf)
+    log_beta.index_fill_(0, graph.node_offsets + END, 0)
+    if hard:
+        _viterbi_backward(layers, values, graph.sources, log_beta)
+    else:
+        _sum_product_backward(layers, values, graph.sources, log_beta)
 
+    start_nodes = graph.node_offsets + START
+    node_probs = torch.zeros_like(log_beta).index_fill_(0, start_nodes, 1)
+    for edge_probs, sources, targets in layers:
+        edge_probs.mul_(node_probs.gather(0, sources))
+        node_probs.scatter_add_(0, targets, edge_probs)
 
-def _soft_shares(steps: list[tuple[Tensor, Tensor, Tensor]], values: Tensor, sources: Tensor, ahead: Tensor) -> Tensor:
-    """Fill ``ahead`` by log-sum-exp, and give each edge its part of the sum. Overwrites ``values``."""
-    peak = torch.full_like(ahead, torch.finfo(ahead.dtype).min)  # finite, so that a dead end gives no NaN
-    total = torch.zeros_like(ahead)
-    for value, source, target in reversed(steps):
-        value.add_(ahead.gather(0, target))
-        shift = peak.scatter_reduce_(0, source, value, "amax").gather(0, source)
-        total.scatter_add_(0, source, value.sub_(shift).exp_())
-        ahead.scatter_(0, source, total.gather(0, source).log_().add_(shift))
-    return values.div_(total.clamp_min_(1).gather(0, sources))
+    posterior = log_weights.new_zeros(log_weights.numel()).scatter_add_(0, graph.weight_indices, values)
+    return Abduction(posterior.view(log_weights.shape), log_beta.gather(0, start_nodes))
 
 
-def _best_shares(steps: list[tuple[Tensor, Tensor, Tensor]], values: Tensor, sources: Tensor, ahead: Tensor) -> Tensor:
-    """Fill ``ahead`` by max, and give all of a node to its first best edge. Overwrites ``values``."""
-    for value, source, target in reversed(steps):
-        ahead.scatter_reduce_(0, source, value.add_(ahead.gather(0, target)), "amax")
-    count = len(values)
-    edge = torch.arange(count, device=values.device)
-    best = edge.where((values == ahead.gather(0, sources)) & (values > -torch.inf), count)
-    first = edge.new_full(ahead.shape, count).scatter_reduce_(0, sources, best, "amin")
-    return (first.gather(0, sources) == edge).to(values.dtype)
+def _sum_product_backward(layers: list[_Layer], values: Tensor, sources: Tensor, log_beta: Tensor) -> None:
+    """Fill ``log_beta`` by log-sum-exp, and turn ``values`` from log-weights into transition probabilities."""
+    # Log-sum-exp subtracts each node's maximum. That starts finite, or a dead end would give -inf - -inf = NaN.
+    maxima = torch.full_like(log_beta, torch.finfo(log_beta.dtype).min)
+    sums = torch.zeros_like(log_beta)
+    for scores, source, target in reversed(layers):
+        scores.add_(log_beta.gather(0, target))
+        shift = maxima.scatter_reduce_(0, source, scores, "amax").gather(0, source)
+        scores.sub_(shift).exp_()
+        sums.scatter_add_(0, source, scores)
+        log_beta.scatter_(0, source, sums.gather(0, source).log_().add_(shift))
+    # A node's best edge adds exp(0) = 1 to its sum, so the clamp changes only dead ends, where it avoids 0 / 0.
+    values.div_(sums.clamp_min_(1).gather(0, sources))
 
 
-def _unite(graphs: Sequence[Graph], log_weights: Tensor) -> _Union:
-    # On the host, so that the device is never asked for a size.
+def _viterbi_backward(layers: list[_Layer], values: Tensor, sources: Tensor, log_beta: Tensor) -> None:
+    """Fill ``log_beta`` by maximum, and set ``values`` to 1 on each node's best edge and to 0 on the others."""
+    for scores, source, target in reversed(layers):
+        scores.add_(log_beta.gather(0, target))
+        log_beta.scatter_reduce_(0, source, scores, "amax")
+    # Among tied edges the first wins, so that exactly one path is chosen.
+    no_edge = len(values)
+    edge_ids = torch.arange(len(values), device=values.device)
+    is_best = (values == log_beta.gather(0, sources)) & (values > -torch.inf)
+    first_best = edge_ids.new_full(log_beta.shape, no_edge)
+    first_best.scatter_reduce_(0, sources, edge_ids.where(is_best, no_edge), "amin")
+    values.copy_(first_best.gather(0, sources) == edge_ids)
+
+
+def _batch_graphs(graphs: Sequence[Graph], log_weights: Tensor) -> _BatchedGraph:
+    """Join the graphs in NumPy and copy them to the weights' device, so that the host never waits for a size."""
     _, slots, symbols = log_weights.shape
     edges = np.concatenate([graph.edges for graph in graphs or [NO_READING]], axis=1)
-    counts = [graph.edges.shape[1] for graph in graphs]
-    offsets = np.cumsum([0, *(graph.nodes for graph in graphs)])
-    first_cell = np.repeat(np.arange(len(graphs)) * (slots * symbols), counts)
-    first_node = np.repeat(offsets[:-1], counts)
-    cells = first_cell + (edges[SLOT] * symbols + edges[SYMBOL])
-    fields = np.stack([cells, first_node + edges[SOURCE], first_node + edges[TARGET]])
-    by_step = np.argsort(edges[STEP].astype(np.min_scalar_type(slots)), kind="stable")  # a radix sort
-    cell, source, target = to_device(torch.from_numpy(fields.take(by_step, axis=1)), log_weights.device)
-    starts = to_device(torch.from_numpy(offsets[:-1]), log_weights.device)
-    return _Union(cell, source, target, starts, np.bincount(edges[STEP]).tolist(), int(offsets[-1]))
+    edge_counts = [graph.edges.shape[1] for graph in graphs]
+    node_offsets = np.cumsum([0, *(graph.nodes for graph in graphs)])
+
+    weight_offset = np.repeat(np.arange(len(graphs)) * (slots * symbols), edge_counts)  # [edges]
+    node_offset = np.repeat(node_offsets[:-1], edge_counts)  # [edges]
+    weight_index = weight_offset + (edges[SLOT] * symbols + edges[SYMBOL])
+    table = np.stack([weight_index, node_offset + edges[SOURCE], node_offset + edges[TARGET]])
+
+    # On integers of at most 16 bits, NumPy's stable sort is a radix sort, which takes linear time.
+    by_step = np.argsort(edges[STEP].astype(np.min_scalar_type(slots)), kind="stable")
+    weight_indices, sources, targets = to_device(torch.from_numpy(table.take(by_step, axis=1)), log_weights.device)
+    return _BatchedGraph(
+        weight_indices=weight_indices,
+        sources=sources,
+        targets=targets,
+        node_offsets=to_device(torch.from_numpy(node_offsets[:-1]), log_weights.device),
+        layer_sizes=np.bincount(edges[STEP]).tolist(),
+        nodes=int(node_offsets[-1]),
+    )

@@ -1,4 +1,8 @@
-"""The two forms in which users state what they know."""
+"""The base classes with which users state what they know.
+
+An example is a row of *slots*, each with an input such as an image. A *reading* assigns one symbol to each slot, and
+the knowledge deduces a *result* from it. Abduction runs that backwards, from a result to the readings that give it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Sequence
@@ -13,7 +17,7 @@ Result: TypeAlias = Any
 
 
 class KnowledgeBase(ABC):
-    """A function from a reading, one symbol a slot, to its result.
+    """Knowledge as a plain function from a reading, which has one symbol per slot, to its result.
 
     Example::
 
@@ -33,28 +37,29 @@ class KnowledgeBase(ABC):
 
     @abstractmethod
     def deduce(self, reading: Sequence[Symbol]) -> Result | None:
-        """The reading's result, or ``None`` if the reading is impossible."""
+        """Return the reading's result, or ``None`` if the reading is impossible."""
 
     def alphabet(self, slot: int, length: int) -> Sequence[Symbol]:
-        """The symbols that can stand at ``slot`` (from 0) in an example of ``length`` slots."""
+        """Return the symbols that can stand at ``slot`` (from 0) in an example of ``length`` slots."""
         return self.symbols
 
     def attempts(self) -> Iterator["KnowledgeBase"]:
-        """The knowledge to try on an example, strictest first, until one explains it."""
+        """Yield the variants of this knowledge to try on an example, strictest first, until one explains it."""
         yield self
 
     def as_stepwise(self, length: int) -> "StepwiseKnowledgeBase | None":
-        """The same knowledge in stepwise form, where it has one."""
+        """Return the same knowledge in stepwise form for examples of this length, or ``None`` if it has none."""
         return None
 
 
 def require_instance(knowledge: object) -> None:
+    """Raise a `UserError` unless this is a `KnowledgeBase` object. The usual mistake is to pass the class."""
     name = getattr(knowledge, "__name__", repr(knowledge))
     require(isinstance(knowledge, KnowledgeBase), f"Knowledge must be a KnowledgeBase object, such as {name}().")
 
 
 class Emit(NamedTuple):
-    """What ``step`` returns to move to ``state`` and also produce the next piece of the result."""
+    """A return value of ``step`` that moves to ``state`` and also outputs the next piece of the result."""
 
     state: State
     output: Hashable
@@ -63,7 +68,8 @@ class Emit(NamedTuple):
 class StepwiseKnowledgeBase(KnowledgeBase):
     """Knowledge that takes one symbol at a time, so that its cost is linear in the length.
 
-    Readings that reach equal states are merged: keep in the state only what later steps need.
+    It is a deterministic finite-state transducer. Readings that reach equal states are merged, so keep in the state
+    only what later steps need.
     A reading's *outputs* are those that its steps emit, followed by ``finish(last state)``.
 
     Attributes:
@@ -74,22 +80,22 @@ class StepwiseKnowledgeBase(KnowledgeBase):
 
     @abstractmethod
     def step(self, state: State, symbol: Symbol) -> State | Emit | None:
-        """The next state, or ``None`` if the symbol is impossible here."""
+        """Return the next state, an `Emit` to give an output too, or ``None`` if the symbol is impossible here."""
 
     def finish(self, state: State) -> Result | None:
-        """The last output, or ``None`` if a reading cannot end in this state."""
+        """Return the last output, or ``None`` if a reading cannot end in this state."""
         return state
 
     def order(self, length: int) -> Sequence[int]:
-        """The order in which ``step`` takes the slots."""
+        """Return the slots, counted from 0, in the order in which ``step`` takes them."""
         return range(length)
 
     def join(self, outputs: Sequence[Any]) -> Result:
-        """The result that a reading's outputs make."""
+        """Combine a reading's outputs into its result."""
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def split(self, result: Result, length: int) -> Sequence[Any]:
-        """The outputs that make ``result``: the inverse of ``join``. Asked only if some step emits."""
+        """Take a result apart into its outputs. This is the inverse of ``join``, and is called only if a step emits."""
         require(
             isinstance(result, tuple),
             f"{type(self).__name__} emits outputs, so it needs `join` and `split` to turn them into a result and back.",
@@ -97,7 +103,9 @@ class StepwiseKnowledgeBase(KnowledgeBase):
         return tuple(result)
 
     def deduce(self, reading: Sequence[Symbol]) -> Result | None:
-        state, outputs = self.start, []
+        """Run the steps over a whole reading, and return its result, or ``None`` if it is impossible."""
+        state = self.start
+        outputs = []
         for slot in self.order(len(reading)):
             state = self.step(state, reading[slot])
             if isinstance(state, Emit):
@@ -109,4 +117,5 @@ class StepwiseKnowledgeBase(KnowledgeBase):
         return None if last is None else self.join([*outputs, last])
 
     def as_stepwise(self, length: int) -> "StepwiseKnowledgeBase":
+        """Return this object, which is stepwise already."""
         return self

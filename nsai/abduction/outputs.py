@@ -1,4 +1,4 @@
-"""What the learner's steps return, and so what callbacks receive."""
+"""The dictionaries that the abductive learner's steps return, and that callbacks receive as ``outputs``."""
 
 from typing import TypedDict
 
@@ -6,17 +6,22 @@ from torch import Tensor
 
 
 class TrainingOutput(TypedDict):
+    """The output of one training step."""
+
     loss: Tensor
-    log_probs: Tensor  # [batch, slots, symbols], the network's reading
+    log_probs: Tensor  # [batch, slots, symbols], the network's prediction, detached
     targets: Tensor  # [batch, slots, symbols], the pseudo-labels that it was trained on
 
 
 class Evaluation(TypedDict):
-    """One batch of validation or test. Readings are ``[batch, slots]`` symbol indices, ``ABSENT`` on padding."""
+    """The output of one step of validation or test.
+
+    Readings are ``[batch, slots]`` symbol indices, with ``ABSENT`` on padding.
+    """
 
     log_probs: Tensor  # [batch, slots, symbols]
-    raw: Tensor  # the network's own reading, with known slots filled in
+    raw: Tensor  # the network's most probable symbols, and the label where a slot has no input
     corrected: Tensor  # the most probable reading that explains the result; the raw one where none does
     consistent: Tensor  # [batch], whether the raw reading gives the result
     explained: Tensor  # [batch], whether any reading does
-    score: Tensor  # [batch], the log-likelihood of result and labels, plus its gain over the average reading's
+    score: Tensor  # [batch], the log-likelihood of result and labels, plus its gain over the average prediction's

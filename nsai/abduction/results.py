@@ -1,4 +1,4 @@
-"""When a deduced result counts as the stated one."""
+"""Compare the results that the knowledge deduces with those that the data states."""
 
 import math
 from bisect import bisect_left
@@ -15,7 +15,11 @@ _NUMBERS = (int, float)
 
 
 def plain(result: Result) -> Result:
-    """The result as a hashable built-in value. Infinity and NaN count as impossible."""
+    """Convert a result to a hashable built-in value.
+
+    Lists, arrays and tensors become tuples, and other types of number become ``int`` or ``float``. Infinity and NaN
+    become ``None``, which marks an impossible reading. Anything else is returned unchanged.
+    """
     if type(result) is int or result is None:
         return result
     if isinstance(result, float):
@@ -30,41 +34,65 @@ def plain(result: Result) -> Result:
 
 
 def matches(deduced: Result | None, stated: Result | None, tolerance: float) -> bool:
-    """Whether two plain results agree. Integers are exact; any possible result agrees with an unstated one."""
-    if deduced is None or stated is None:
-        return deduced is not None
-    if deduced == stated:
+    """Tell whether two results agree. Both must have been through `plain`.
+
+    Args:
+        deduced: What the knowledge gives. ``None`` means impossible, and agrees with nothing.
+        stated: What the data says. ``None`` means not stated, and agrees with any possible result.
+        tolerance: How far apart two numbers may be if either is a float. Tuples are compared item by item.
+    """
+    if deduced is None:
+        return False
+    if stated is None or deduced == stated:
         return True
     if isinstance(deduced, tuple) and isinstance(stated, tuple) and len(deduced) == len(stated):
         return all(a == b or matches(a, b, tolerance) for a, b in zip(deduced, stated, strict=True))
-    numeric = isinstance(deduced, _NUMBERS) and isinstance(stated, _NUMBERS)
-    inexact = isinstance(deduced, float) or isinstance(stated, float)
-    return numeric and inexact and abs(Fraction(deduced) - Fraction(stated)) <= tolerance
+    both_numbers = isinstance(deduced, _NUMBERS) and isinstance(stated, _NUMBERS)
+    either_float = isinstance(deduced, float) or isinstance(stated, float)
+    # Fractions are exact, and do not overflow on an integer that is too large for a float.
+    return both_numbers and either_float and abs(Fraction(deduced) - Fraction(stated)) <= tolerance
 
 
 class ResultIndex:
-    """Finds, among many distinct results, those that match a stated one."""
+    """Finds, among many results, those that match a stated one, mostly without comparing it with them all.
+
+    Args:
+        results: The results to search among, after `plain`.
+        tolerance: As for `matches`.
+    """
 
     def __init__(self, results: Iterable[Result], tolerance: float) -> None:
-        self._results = dict.fromkeys(result for result in results if result is not None)
-        self._numbers = sorted(result for result in self._results if isinstance(result, _NUMBERS))
-        self._has_floats = any(map(_holds_float, self._results))
+        self._results = dict.fromkeys(result for result in results if result is not None)  # an ordered set
+        self._sorted_numbers = sorted(result for result in self._results if isinstance(result, _NUMBERS))
+        self._has_floats = any(map(_contains_float, self._results))
         self._tolerance = tolerance
 
     def matching(self, stated: Result | None) -> list[Result]:
-        near: Iterable[Result] = self._results
-        if stated is not None and not (self._has_floats or _holds_float(stated)):
-            near = [stated] if stated in self._results else []
-        elif isinstance(stated, _NUMBERS):
-            numbers, centre, reach = self._numbers, Fraction(stated), Fraction(self._tolerance)
-            first = end = bisect_left(numbers, stated)
-            while first and numbers[first - 1] >= centre - reach:
-                first -= 1
-            while end < len(numbers) and numbers[end] <= centre + reach:
-                end += 1
-            near = numbers[first:end]
-        return [result for result in near if matches(result, stated, self._tolerance)]
+        """Return the results that match ``stated``. All of them match ``None``."""
+        return [result for result in self._candidates(stated) if matches(result, stated, self._tolerance)]
+
+    def _candidates(self, stated: Result | None) -> Iterable[Result]:
+        if stated is None:
+            return self._results
+        if not (self._has_floats or _contains_float(stated)):  # then only an equal result can match
+            return [stated] if stated in self._results else []
+        if isinstance(stated, _NUMBERS):
+            return self._numbers_near(stated)
+        return self._results
+
+    def _numbers_near(self, stated: float) -> list[Result]:
+        numbers = self._sorted_numbers
+        centre, tolerance = Fraction(stated), Fraction(self._tolerance)
+        # Comparing with a Fraction is slow, so bisect for the number itself and widen the range from there.
+        start = end = bisect_left(numbers, stated)
+        while start > 0 and numbers[start - 1] >= centre - tolerance:
+            start -= 1
+        while end < len(numbers) and numbers[end] <= centre + tolerance:
+            end += 1
+        return numbers[start:end]
 
 
-def _holds_float(result: Result) -> bool:
-    return any(map(_holds_float, result)) if isinstance(result, tuple) else isinstance(result, float)
+def _contains_float(result: Result) -> bool:
+    if isinstance(result, tuple):
+        return any(map(_contains_float, result))
+    return isinstance(result, float)

@@ -1,4 +1,4 @@
-"""The knowledge of the shipped tasks, written on the public interface alone."""
+"""The knowledge of the shipped tasks. It uses only the public interface, so it can serve as an example."""
 
 from collections.abc import Sequence
 
@@ -11,30 +11,44 @@ class DigitSum(KnowledgeBase):
     symbols = range(10)
 
     def deduce(self, reading: Sequence[int]) -> int:
+        """Add up the digits."""
         return sum(reading)
 
 
 class Addition(StepwiseKnowledgeBase):
-    """The sum of two numbers of equal length, written one after the other, added column by column."""
+    """The sum of two numbers of equal length, written one after the other, added column by column.
+
+    Each column emits one digit of the sum, the least significant first, and leaves its carry in the state.
+    """
 
     symbols = range(10)
     start = (0, False)  # the column's total so far, and whether it holds the first number's digit
 
     def order(self, length: int) -> list[int]:
+        """Take the columns from right to left, and in each the first number's digit before the second's."""
         digits = length // 2
         return [slot for column in reversed(range(digits)) for slot in (column, digits + column)]
 
     def step(self, state: tuple[int, bool], symbol: int) -> tuple[int, bool] | Emit:
-        total, half_done = state[0] + symbol, state[1]
-        return Emit((total // 10, False), total % 10) if half_done else (total, True)
+        """Add a digit to the column's total. After the second, emit the total's last digit and carry the rest."""
+        total, has_first_digit = state
+        total += symbol
+        if not has_first_digit:
+            return total, True
+        carry, digit = divmod(total, 10)
+        return Emit((carry, False), digit)
 
     def finish(self, state: tuple[int, bool]) -> int:
-        return state[0]
+        """Output the last carry."""
+        carry, _ = state
+        return carry
 
     def join(self, outputs: Sequence[int]) -> int:
+        """Make the sum from its digits, which come least significant first."""
         return sum(int(digit * 10**place) for place, digit in enumerate(outputs))
 
     def split(self, result: int, length: int) -> list[int]:
+        """List the digit that each column must emit, and then the last carry."""
         digits = length // 2
         return [result // 10**place % 10 for place in range(digits)] + [result // 10**digits]
 
@@ -46,14 +60,19 @@ class Luhn(StepwiseKnowledgeBase):
     start = (0, False)  # the total modulo 10, and whether the next digit is doubled
 
     def order(self, length: int) -> range:
+        """Take the digits from right to left."""
         return range(length - 1, -1, -1)
 
     def step(self, state: tuple[int, bool], symbol: int) -> tuple[int, bool]:
+        """Add the digit to the total. Every second digit is doubled, and counts as the sum of the double's digits."""
         total, doubled = state
-        return (total + (sum(divmod(2 * symbol, 10)) if doubled else symbol)) % 10, not doubled
+        value = sum(divmod(2 * symbol, 10)) if doubled else symbol
+        return (total + value) % 10, not doubled
 
     def finish(self, state: tuple[int, bool]) -> bool:
-        return state[0] == 0
+        """Tell whether the total is a multiple of 10."""
+        total, _ = state
+        return total == 0
 
 
 class Equation(KnowledgeBase):
@@ -62,11 +81,15 @@ class Equation(KnowledgeBase):
     symbols = (*range(10), "+", "-")
 
     def alphabet(self, slot: int, length: int) -> Sequence[int | str]:
+        """Allow an operator in the second slot, and a digit in any other."""
         return ("+", "-") if slot == 1 else range(10)
 
     def deduce(self, reading: Sequence[int | str]) -> bool:
+        """Tell whether the equation holds."""
         a, operator, b, c = reading
-        return (int(a) + int(b) if operator == "+" else int(a) - int(b)) == c
+        if operator == "+":
+            return int(a) + int(b) == c
+        return int(a) - int(b) == c
 
 
 class Arithmetic(KnowledgeBase):
@@ -76,17 +99,21 @@ class Arithmetic(KnowledgeBase):
     tolerance = 1e-9
 
     def alphabet(self, slot: int, length: int) -> Sequence[int | str]:
+        """Allow digits and operators alternately."""
         return ("+", "-", "*", "/") if slot % 2 else range(1, 10)
 
     def deduce(self, reading: Sequence[Symbol]) -> float | None:
+        """Evaluate the formula. One that ends with an operator is impossible."""
         if len(reading) % 2 == 0:
             return None
-        total, term = 0.0, float(reading[0])
+        total = 0.0  # the sum of the finished terms
+        term = float(reading[0])
         for operator, number in zip(reading[1::2], reading[2::2], strict=True):
             if operator == "*":
                 term *= number
             elif operator == "/":
                 term /= number
             else:
-                total, term = total + term, number if operator == "+" else -number
+                total += term
+                term = number if operator == "+" else -number
         return total + term

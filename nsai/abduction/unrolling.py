@@ -1,4 +1,13 @@
-"""Compile a stepwise function by unrolling it over the slots, with equal states merged."""
+"""Compile stepwise knowledge by unrolling it over the slots.
+
+A `StepwiseKnowledgeBase` is a deterministic finite-state transducer: it reads one symbol per step, changes its state,
+and may emit an output. Unrolling it for a fixed length gives a trellis, with a layer per step and a node for each state
+that can be reached there. Readings that reach equal states share a node, so the size of the trellis is the length times
+the states times the symbols, however many readings there are.
+
+The trellis is built once per length. The graph for a stated result is the trellis without the edges whose outputs
+contradict that result. That can leave dead ends, to which inference gives no weight.
+"""
 
 import functools
 from collections.abc import Hashable, Iterator, Sequence
@@ -12,74 +21,108 @@ from nsai.abduction.results import ResultIndex, plain
 from nsai.errors import UserError, require
 
 MAX_TRANSITIONS = 5_000_000
-_SILENT = 0  # the output number of a step that emits nothing
+_NO_OUTPUT = 0  # the ids of real outputs count from 1
 
 
 class Unrolling:
-    """Every transition that readings of one length can make. A result keeps those whose outputs agree."""
+    """The trellis of stepwise knowledge for examples of one length.
+
+    Args:
+        knowledge: The transducer to unroll.
+        symbols: All symbols, in the order of the network's outputs.
+        alphabets: For each slot, the indices of the symbols that can stand there.
+    """
 
     def __init__(
         self, knowledge: StepwiseKnowledgeBase, symbols: Sequence[Symbol], alphabets: Sequence[Sequence[int]]
     ) -> None:
-        self._knowledge, self._length = knowledge, len(alphabets)
+        self._knowledge = knowledge
         self._name = type(knowledge).__name__
-        self._output_numbers: dict[Result, int] = {}
-        move = functools.cache(lambda state, index: self._move(state, symbols[index]))
+        self._length = len(alphabets)
+        self._output_ids: dict[Result, int] = {}
+
+        rows, self._nodes = self._unroll(symbols, alphabets)
+        table = edge_array(rows, fields=8)
+        self._edges = table[:5]  # as in `Graph.edges`
+        self._outputs_before = table[5]  # how many outputs were emitted on the way to each edge
+        self._step_outputs = table[6]  # the id of what `step` emits on each edge
+        self._final_outputs = table[7]  # the id of what `finish` returns, for the edges into END
+
+        self._emits = bool(self._step_outputs.any())
+        self._output_index = ResultIndex(self._output_ids, knowledge.tolerance)
+
+    def graphs(self, results: Sequence[Result | None]) -> Iterator[Graph]:
+        """Give, for each result, the graph of the readings that produce it. ``None`` admits every possible reading."""
+        return map(self._graph_for, results)
+
+    def _unroll(
+        self, symbols: Sequence[Symbol], alphabets: Sequence[Sequence[int]]
+    ) -> tuple[list[tuple[int, ...]], int]:
+        """Explore the reachable states breadth first. Return a row for each edge, and the number of nodes."""
+
+        @functools.cache  # the same states recur in most layers
+        def transition(state: State, symbol_index: int) -> tuple[State | None, int]:
+            return self._transition(state, symbols[symbol_index])
 
         rows: list[tuple[int, ...]] = []
-        self._nodes = 2
-        # A node is a state with the count of outputs so far, which says what the next one must match.
-        layer = {(self._hashable(knowledge.start), 0): START}
-        for step, slot in enumerate(self._order()):
+        node_count = 2  # START and END
+        # A node is a state together with the number of outputs so far, which tells what the next one must match.
+        layer = {(self._require_hashable(self._knowledge.start), 0): START}
+        for step, slot in enumerate(self._slot_order()):
             require(
                 len(rows) + len(layer) * len(alphabets[slot]) <= MAX_TRANSITIONS,
                 f"{self._name} has {len(layer):,} different states after {step} symbols, and passes the limit "
                 f"of {MAX_TRANSITIONS:,} transitions. Keep in the state only what later steps need, and "
                 "Emit the finished parts of the result.",
             )
-            following: dict[tuple[State, int], int] = {}
-            for (state, emitted), source in layer.items():
-                for index in alphabets[slot]:
-                    after, output = move(state, index)
-                    if after is None:
+            is_last_step = step == self._length - 1
+            next_layer: dict[tuple[State, int], int] = {}
+            for (state, outputs_before), source in layer.items():
+                for symbol_index in alphabets[slot]:
+                    next_state, output = transition(state, symbol_index)
+                    if next_state is None:
                         continue
-                    target, last = END, _SILENT
-                    if step + 1 < self._length:
-                        reached = (after, emitted + (output != _SILENT))
-                        target = following.setdefault(reached, self._nodes + len(following))
-                    elif (ending := plain(call(knowledge.finish, after))) is not None:
-                        last = self._number(ending)
+                    if is_last_step:
+                        final_value = plain(call(self._knowledge.finish, next_state))
+                        if final_value is None:
+                            continue
+                        target, final_output = END, self._output_id(final_value)
                     else:
-                        continue
-                    rows.append((step, slot, index, source, target, emitted, output, last))
-            self._nodes += len(following)
-            layer = following
+                        outputs_after = outputs_before if output == _NO_OUTPUT else outputs_before + 1
+                        target = next_layer.setdefault((next_state, outputs_after), node_count + len(next_layer))
+                        final_output = _NO_OUTPUT
+                    rows.append((step, slot, symbol_index, source, target, outputs_before, output, final_output))
+            node_count += len(next_layer)
+            layer = next_layer
+        return rows, node_count
 
-        table = edge_array(rows, fields=8)
-        self._edges, (self._emitted, self._output, self._last) = table[:5], table[5:]
-        self._emits = bool(self._output.any())
-        self._index = ResultIndex(self._output_numbers, knowledge.tolerance)
-
-    def graphs(self, results: Sequence[Result | None]) -> Iterator[Graph]:
-        return map(self._graph, results)
-
-    def _graph(self, result: Result | None) -> Graph:
+    def _graph_for(self, result: Result | None) -> Graph:
+        """Keep the edges whose outputs agree with ``result``."""
         if result is None:
             return Graph(self._edges, self._nodes)
         expected = list(call(self._knowledge.split, result, self._length)) if self._emits else [result]
-        stride = len(self._output_numbers) + 1
-        agreeing = [
-            place * stride + self._output_numbers[output]
-            for place, piece in enumerate(expected)
-            for output in self._index.matching(plain(piece))
-        ]
-        emitted, speaks = self._emitted.astype(np.int64), self._output != _SILENT
-        keep = ~speaks | np.isin(emitted * stride + self._output, agreeing)
-        last_place = emitted + speaks
-        ends_well = (last_place == len(expected) - 1) & np.isin(last_place * stride + self._last, agreeing)
-        return Graph(self._edges[:, keep & ((self._last == _SILENT) | ends_well)], self._nodes)
 
-    def _order(self) -> list[int]:
+        # A pair (position among the outputs, output id) is packed into one integer, so that `np.isin` can test it.
+        stride = len(self._output_ids) + 1
+        allowed_pairs = [
+            position * stride + self._output_ids[output]
+            for position, value in enumerate(expected)
+            for output in self._output_index.matching(plain(value))
+        ]
+
+        emits = self._step_outputs != _NO_OUTPUT
+        step_positions = self._outputs_before.astype(np.int64)
+        step_agrees = ~emits | np.isin(step_positions * stride + self._step_outputs, allowed_pairs)
+
+        finishes = self._final_outputs != _NO_OUTPUT
+        final_positions = step_positions + emits
+        has_all_outputs = final_positions == len(expected) - 1
+        final_matches = np.isin(final_positions * stride + self._final_outputs, allowed_pairs)
+        finish_agrees = ~finishes | (has_all_outputs & final_matches)
+
+        return Graph(self._edges[:, step_agrees & finish_agrees], self._nodes)
+
+    def _slot_order(self) -> list[int]:
         order = list(call(self._knowledge.order, self._length))
         require(
             sorted(order) == list(range(self._length)),
@@ -88,16 +131,17 @@ class Unrolling:
         )
         return order
 
-    def _move(self, state: State, symbol: Symbol) -> tuple[State | None, int]:
-        move = call(self._knowledge.step, state, symbol)
-        if isinstance(move, Emit):
-            return self._hashable(move.state), self._number(plain(move.output))
-        return self._hashable(move), _SILENT
+    def _transition(self, state: State, symbol: Symbol) -> tuple[State | None, int]:
+        """Return the next state, which is ``None`` if the symbol is impossible, and the id of the emitted output."""
+        outcome = call(self._knowledge.step, state, symbol)
+        if isinstance(outcome, Emit):
+            return self._require_hashable(outcome.state), self._output_id(plain(outcome.output))
+        return self._require_hashable(outcome), _NO_OUTPUT
 
-    def _number(self, output: Hashable) -> int:
-        return self._output_numbers.setdefault(self._hashable(output), len(self._output_numbers) + 1)
+    def _output_id(self, output: Hashable) -> int:
+        return self._output_ids.setdefault(self._require_hashable(output), len(self._output_ids) + 1)
 
-    def _hashable(self, value: State) -> State:
+    def _require_hashable(self, value: State) -> State:
         try:
             hash(value)
         except TypeError:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nsai.abduction import graph
-from nsai.abduction.graph import END, START, graphs_of
+from nsai.abduction.graph import END, START, minimal_graphs
 
 READINGS = st.sets(st.tuples(*[st.integers(0, 2)] * 4), max_size=30).map(sorted)
 
@@ -18,10 +18,11 @@ def paths(edges, node):
 
 
 @given(st.lists(READINGS, max_size=5), st.sampled_from([10, 10**6]))
-def test_each_graph_holds_its_own_readings_once_and_has_one_node_for_each_set_of_endings(sets, at_once):
+def test_each_graph_accepts_its_own_readings_once_and_is_minimal(sets, chunk_size):
+    """By the Myhill-Nerode theorem, the minimal DFA has one node for each distinct set of endings."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(graph, "_SYMBOLS_AT_ONCE", at_once)
-        graphs = list(graphs_of(np.array(readings, np.int32).reshape(-1, 4).T for readings in sets))
+        patch.setattr(graph, "_SYMBOLS_PER_CHUNK", chunk_size)
+        graphs = list(minimal_graphs(np.array(readings, np.int32).reshape(-1, 4).T for readings in sets))
     for readings, made in zip(sets, graphs, strict=True):
         assert sorted(paths(made.edges.T.tolist(), START)) == readings
         prefixes = {reading[:size] for reading in readings for size in (1, 2, 3)}

@@ -23,7 +23,7 @@ def log_probs():
     return torch.randn(1, 2, 10).log_softmax(-1).requires_grad_()
 
 
-def test_targets_blend_rule_and_image_without_gradient(log_probs):
+def test_targets_blend_the_posterior_and_the_prediction_without_gradient(log_probs):
     targets = teach(batch_of([7], [[3, None]]), log_probs, alpha=0.3).targets
     torch.testing.assert_close(targets[0, 1], 0.3 * torch.eye(10)[4] + 0.7 * log_probs[0, 1].exp())
     assert not targets.requires_grad
@@ -36,9 +36,9 @@ def test_the_temperature_follows_its_schedule(log_probs, progress, temperature):
     torch.testing.assert_close(targets[0, 0, :2], (readings / temperature).softmax(0))
 
 
-def test_a_habit_is_no_evidence():
-    habit = torch.tensor([0.91] + [0.01] * 9)
-    targets = teach(batch_of([2]), habit.log().expand(1, 2, 10), habit, alpha=1.0).targets
+def test_predicting_the_prior_is_no_evidence():
+    prior = torch.tensor([0.91] + [0.01] * 9)
+    targets = teach(batch_of([2]), prior.log().expand(1, 2, 10), prior, alpha=1.0).targets
     torch.testing.assert_close(targets[0, 0, :3], torch.full((3,), 1 / 3))
 
 
@@ -57,9 +57,9 @@ def test_hard_targets_are_one_consistent_reading(log_probs):
 def test_self_training_sharpens_and_so_has_a_gradient(result, mode):
     logits = torch.randn(1, 2, 10, requires_grad=True)
     batch, log_probs = batch_of([result]), logits.log_softmax(-1)
-    lesson = teach(batch, log_probs, mode=mode)
-    consistency_loss(batch, log_probs, lesson.targets).backward()
-    assert not lesson.explained.any()
+    pseudo_labels = teach(batch, log_probs, mode=mode)
+    consistency_loss(batch, log_probs, pseudo_labels.targets).backward()
+    assert not pseudo_labels.explained.any()
     assert (logits.grad.gather(-1, logits.argmax(-1, keepdim=True)) < -1e-3).all()
 
 
