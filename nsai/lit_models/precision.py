@@ -1,4 +1,4 @@
-"""The default precision."""
+"""Choose the default precision for the hardware."""
 
 from typing import Any, Literal
 
@@ -6,7 +6,10 @@ import torch
 
 
 def fastest_precision(accelerator: Any) -> Literal["bf16-mixed", "32-true"]:
-    """bfloat16 where the hardware computes in it. Emulated, it is slower than float32."""
+    """Return Lightning's ``precision`` setting for an ``accelerator`` setting.
+
+    That is mixed bfloat16 where the hardware supports it natively. Emulated bfloat16 is slower than float32.
+    """
     if accelerator in {"auto", "gpu", "cuda"} and torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
