@@ -1,9 +1,10 @@
 """Text models from the transformers library."""
 
+import copy
 import functools
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -15,17 +16,18 @@ from nsai.transfer import to_device
 
 log = logging.getLogger(__name__)
 
-_KEPT_TEXTS = 100_000
-_TOKENS_A_PASS = 1024
-_FADING = 0.7
+_MAX_CACHED_TEXTS = 100_000
+_TOKENS_PER_BATCH = 1024
+_OPENING_DECAY = 0.7  # in `opening` pooling, each token weighs this much of the one before
 
 
 class PretrainedText(Pretrained):
-    """A published text model, with its tokenizer."""
+    """A published text model together with its tokenizer. Subclasses supply ``forward``."""
 
-    _told_of_truncation = False
+    _warned_of_truncation = False
 
     def fetch_preprocessing(self) -> dict[str, Any]:
+        """Fetch the serialised tokenizer, the id of its padding token, and the most tokens that the model reads."""
         from transformers import AutoTokenizer
 
         tokenizer: Any = AutoTokenizer.from_pretrained(self.name, trust_remote_code=False)
@@ -38,7 +40,10 @@ class PretrainedText(Pretrained):
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        """It neither pads nor truncates, and reads a text that spells a special token as plain text."""
+        """Build the tokenizer from ``preprocessing``, with padding and truncation off.
+
+        A text that spells a special token, such as ``[SEP]``, is read as plain text.
+        """
         from tokenizers import Tokenizer
 
         self.loaded()
@@ -49,46 +54,66 @@ class PretrainedText(Pretrained):
         return tokenizer
 
     def tokenized(self, texts: Sequence[str] | Sequence[tuple[str, str]]) -> list[Any]:
-        """The encoding of each text or pair, cut to the length that the model reads."""
-        self.tokenizer.enable_truncation(longest := self.preprocessing["longest"])
-        encodings = self.tokenizer.encode_batch(list(texts))
-        if not self._told_of_truncation and any(encoding.overflowing for encoding in encodings):
-            self._told_of_truncation = True
+        """Return a ``tokenizers.Encoding`` for each text or pair, truncated to the length that the model reads."""
+        tokenizer = self.tokenizer  # comes first, because it fetches `preprocessing`
+        longest = self.preprocessing["longest"]
+        tokenizer.enable_truncation(longest)
+        encodings = tokenizer.encode_batch(list(texts))
+        if not self._warned_of_truncation and any(encoding.overflowing for encoding in encodings):
+            self._warned_of_truncation = True
             log.warning(f"{self.name} reads only the first {longest} tokens of a longer text.")
         return encodings
 
     def padded(self, rows: Sequence[Sequence[int]], filler: int = 0) -> Tensor:
+        """Pad the rows on the right with ``filler``, and return them as ``[rows, longest]`` on the model's device."""
         width = max(map(len, rows))
-        return to_device(torch.tensor([[*row, *[filler] * (width - len(row))] for row in rows]), self.loaded().device)
+        table = torch.tensor([list(row) + [filler] * (width - len(row)) for row in rows])
+        return to_device(table, self.loaded().device)
 
     def inputs(self, ids: Sequence[Sequence[int]]) -> dict[str, Tensor]:
+        """Turn the token ids of several texts into the model's ``input_ids`` and ``attention_mask``."""
         return {
             "input_ids": self.padded(ids, self.preprocessing["padding"]),
             "attention_mask": self.padded([[1] * len(row) for row in ids]),
         }
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave the tokenizer out of copies and pickles, where it would lose ``encode_special_tokens``."""
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
+        state.pop("tokenizer", None)  # it is built again on first use
+        return state
 
-def by_length(lengths: Sequence[int], tokens: int = _TOKENS_A_PASS) -> Iterator[list[int]]:
-    """The positions, in groups of like length that fill about ``tokens``, so that little is padding."""
-    group: list[int] = []
-    for position in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if group and (len(group) + 1) * lengths[position] > tokens:
-            yield group
-            group = []
-        group.append(position)
-    if group:
-        yield group
+
+def by_length(lengths: Sequence[int], tokens: int = _TOKENS_PER_BATCH) -> Iterator[list[int]]:
+    """Bucket sequences by their length, so that batches need little padding.
+
+    Args:
+        lengths: The number of tokens in each sequence.
+        tokens: The most tokens in a padded batch. A longer sequence gets a batch to itself.
+
+    Yields:
+        The indices of each batch's sequences, shortest first.
+    """
+    batch: list[int] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batch and (len(batch) + 1) * lengths[index] > tokens:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
 
 
 class PretrainedTextEncoder(PretrainedText):
-    """From a list of texts to ``[texts, features]``. A frozen one encodes each text once.
+    """Encodes each text as one vector, by pooling the model's hidden states. A frozen encoder caches the vectors.
 
     Args:
         name: A text model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
         frozen: Whether the weights stay as they are, and dropout off.
-        pooling: What to take, side by side, each with the layer to take it from: the ``mean`` over tokens, the
-            start token (``cls``), the ``first`` token after it, or the ``opening``, a mean that fades with
-            position. By default the last layer's mean, which keeps a text's topic and little of its form.
+        pooling: Maps each way of pooling to the layer that it reads. The results are concatenated. The ways are
+            the ``mean`` over tokens, the start token (``cls``), the ``first`` token after it, and the ``opening``,
+            a mean whose weights decay with position. The default is the last layer's mean, which keeps a text's
+            topic and little of its form.
     """
 
     def __init__(
@@ -99,33 +124,74 @@ class PretrainedTextEncoder(PretrainedText):
     ) -> None:
         super().__init__(name, frozen)
         self.pooling = pooling or {"mean": -1}
-        self.memo = Memo(self._encode_in_groups, _KEPT_TEXTS)
+        self.memo = Memo(self._encode_in_batches, _MAX_CACHED_TEXTS)
 
     def forward(self, texts: Sequence[str]) -> Tensor:
-        return to_device(torch.stack(self.memo(texts)), self.loaded().device) if self.frozen else self._encode(texts)
+        """Encode the texts as ``[texts, features]``, with the model's hidden size for each way of pooling."""
+        if not self.frozen:
+            return self._encode(texts)
+        return to_device(torch.stack(self.memo(texts)), self.loaded().device)
 
-    def _encode_in_groups(self, texts: Sequence[str]) -> list[Tensor]:
+    def _encode_in_batches(self, texts: Sequence[str]) -> list[Tensor]:
+        estimated_tokens = [len(text) // 4 + 2 for text in texts]
         vectors: dict[int, Tensor] = {}
-        for group in by_length([len(text) // 4 + 2 for text in texts]):  # about its tokens
-            vectors.update(zip(group, self._encode([texts[n] for n in group]).cpu(), strict=True))
-        return [vectors[n] for n in range(len(texts))]
+        for batch in by_length(estimated_tokens):
+            encoded = self._encode([texts[index] for index in batch]).cpu()
+            # Copies, because pickle would write the whole batch again for each view of it.
+            vectors.update(zip(batch, map(torch.clone, encoded), strict=True))
+        return [vectors[index] for index in range(len(texts))]
 
     def _encode(self, texts: Sequence[str]) -> Tensor:
-        model = self.loaded()
         inputs = self.inputs([encoding.ids for encoding in self.tokenized(texts)])
-        ids, mask = inputs.values()
-        layers = model(**inputs, output_hidden_states=True).hidden_states
+        layers = self.loaded()(**inputs, output_hidden_states=True).hidden_states
         deepest = len(layers) - 1
         require(all(abs(n) <= deepest for n in self.pooling.values()), f"{self.name} has layers 0 to {deepest}.")
-        position = torch.arange(ids.shape[1], device=model.device)
-        shapes = {"mean": position >= 0, "cls": position == 0, "first": position == 1, "opening": _FADING**position}
-        weights = {kind: (mask * shapes[kind]).float()[..., None] for kind in self.pooling}
-        pooled = [(layers[n].float() * weights[kind]).sum(1) / weights[kind].sum(1) for kind, n in self.pooling.items()]
+        pooled = [_pool(layers[layer], inputs["attention_mask"], kind) for kind, layer in self.pooling.items()]
         return torch.cat(pooled, dim=1)
+
+    # A transformers model that returns its hidden states does not survive pickling. It has forward hooks that are
+    # closures, and it relies on a registry that only its constructor fills, which is empty in a new process. So a
+    # pickle holds the model's config and parameters, and the model is built again from them.
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if self.is_loaded:
+            state["_modules"] = {name: module for name, module in self._modules.items() if name != "model"}
+            state["_pickled_model"] = self.get_extra_state(), self.model.state_dict(keep_vars=True)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        pickled_model = state.pop("_pickled_model", None)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if pickled_model:
+            config, tensors = pickled_model
+            self.set_extra_state(config)
+            for name, parameter in self.model.named_parameters():
+                parameter.requires_grad_(tensors[name].requires_grad)  # some layers may have been frozen
+            self.model.load_state_dict(tensors, assign=True)  # an optimiser in the same pickle keeps its parameters
+
+    def __deepcopy__(self, copied: dict[int, Any]) -> Self:
+        """Copy the model as it is, with any hooks. Within one process it need not be built again."""
+        clone = copied[id(self)] = object.__new__(type(self))
+        clone.__setstate__(copy.deepcopy(super().__getstate__(), copied))
+        return clone
+
+
+def _pool(states: Tensor, mask: Tensor, kind: str) -> Tensor:
+    """Take a weighted mean of ``[texts, tokens, features]`` over the tokens in the ``[texts, tokens]`` mask."""
+    position = torch.arange(mask.shape[1], device=mask.device)
+    position_weights = {
+        "mean": torch.ones_like(position),
+        "cls": position == 0,
+        "first": position == 1,
+        "opening": _OPENING_DECAY**position,
+    }
+    weights = (mask * position_weights[kind]).float()[..., None]
+    return (states.float() * weights).sum(1) / weights.sum(1)
 
 
 class PairScorer(PretrainedText):
-    """From pairs of texts, each read as one input, to a ``[pairs]`` score that is not yet squashed.
+    """A cross-encoder, which reads two texts as one input and scores the pair.
 
     Args:
         name: A text model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote. One without a
@@ -140,11 +206,13 @@ class PairScorer(PretrainedText):
         super().__init__(name, frozen)
 
     def forward(self, pairs: Sequence[tuple[str, str]]) -> Tensor:
-        model, encodings = self.loaded(), self.tokenized(pairs)
+        """Return one logit per pair, as ``[pairs]``."""
+        model = self.loaded()
+        encodings = self.tokenized(pairs)
         scores = torch.zeros(len(pairs), device=model.device)
-        for group in by_length([len(encoding) for encoding in encodings]):
-            inputs = self.inputs([encodings[n].ids for n in group])
-            if getattr(model.config, "type_vocab_size", 0) > 1:
-                inputs["token_type_ids"] = self.padded([encodings[n].type_ids for n in group])
-            scores[group] = model(**inputs).logits[:, 0].float()
+        for batch in by_length([len(encoding) for encoding in encodings]):
+            inputs = self.inputs([encodings[index].ids for index in batch])
+            if getattr(model.config, "type_vocab_size", 0) > 1:  # the model tells the two texts apart by segment ids
+                inputs["token_type_ids"] = self.padded([encodings[index].type_ids for index in batch])
+            scores[batch] = model(**inputs).logits[:, 0].float()
         return scores
