@@ -1,4 +1,8 @@
-"""Episodes: a few classes, with a few labelled images and some queries of each."""
+"""Episodes, and the sampler that draws them.
+
+An N-way K-shot episode is a small classification task. It has N classes, each with K labelled *support* images and
+some *query* images to classify.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,42 +16,60 @@ from nsai.errors import require
 
 
 class EpisodeShape(NamedTuple):
+    """The size of an episode."""
+
     way: int  # classes
-    shot: int  # support images a class
-    queries: int  # query images a class
+    shot: int  # support images per class
+    queries: int  # query images per class
 
 
 class Episode(NamedTuple):
-    """One training step. Within it, a class's label is its row."""
+    """The batch of one training step. Each class has a row of images, and its label is the index of that row."""
 
     images: Tensor  # [way, shot + queries, channels, height, width]; each row starts with its support images
     classes: Tensor  # [way], each row's class in the data set
     shot: int
 
     def split(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """From ``[way, shot + queries, ...]`` to the support's ``[way * shot, ...]`` and the queries'."""
+        """Separate values that are laid out like ``images`` into those of the support and those of the queries.
+
+        Args:
+            values: ``[way, shot + queries, ...]``.
+
+        Returns:
+            ``[way * shot, ...]`` and ``[way * queries, ...]``.
+        """
         return values[:, : self.shot].flatten(0, 1), values[:, self.shot :].flatten(0, 1)
 
     @property
     def labels(self) -> tuple[Tensor, Tensor]:
-        """Those of the support and of the queries, from 0 to ``way - 1``."""
+        """Return the labels of the support and of the queries, from 0 to ``way - 1``, in the order of `split`."""
         rows = torch.arange(len(self.images), device=self.images.device)
         return self.split(rows[:, None].expand(self.images.shape[:2]))
 
     def turned(self, rows: int, classes: int) -> "Episode":
-        """With so many rows at each of the three quarter turns. n turns add ``n * classes`` to a row's class."""
+        """Rotate the last rows by 90, 180 and 270 degrees. A rotated class counts as a new class.
+
+        Args:
+            rows: How many rows to rotate by each of the three angles.
+            classes: The number of classes in the data set. n quarter turns add ``n * classes`` to a row's class.
+
+        Returns:
+            An episode of the same shape.
+        """
         way = len(self.classes)
         require(0 <= 3 * rows <= way, f"turned must be from 0 to a third of an episode's {way} classes, not {rows}.")
         sizes = [way - 3 * rows, rows, rows, rows]
-        return Episode(
-            torch.cat([part.rot90(turns, (-2, -1)) for turns, part in enumerate(self.images.split(sizes))]),
-            torch.cat([part + turns * classes for turns, part in enumerate(self.classes.split(sizes))]),
-            self.shot,
-        )
+        images = [part.rot90(quarters, (-2, -1)) for quarters, part in enumerate(self.images.split(sizes))]
+        new_classes = [part + quarters * classes for quarters, part in enumerate(self.classes.split(sizes))]
+        return Episode(torch.cat(images), torch.cat(new_classes), self.shot)
 
 
 class Trials(NamedTuple):
-    """Evaluation episodes, as ids in a set of images. Classes may differ in their number of images."""
+    """Many evaluation episodes, given as indices into a set of images, so that each image is embedded only once.
+
+    The classes of an episode may have different numbers of images.
+    """
 
     support: Tensor  # [episodes, support]
     support_labels: Tensor  # [episodes, support], from 0 to way - 1
@@ -56,17 +78,25 @@ class Trials(NamedTuple):
     way: int
 
     def part(self, episodes: slice, device: torch.device) -> "Trials":
-        support, support_labels, query, query_labels = (table[episodes].to(device) for table in self[:4])
-        return Trials(support, support_labels, query, query_labels, self.way)
+        """Return a slice of the episodes, on ``device``."""
+        return Trials(
+            support=self.support[episodes].to(device),
+            support_labels=self.support_labels[episodes].to(device),
+            query=self.query[episodes].to(device),
+            query_labels=self.query_labels[episodes].to(device),
+            way=self.way,
+        )
 
 
 class EpisodeSampler:
-    """Draws episodes by index. Episode n of a seed is the same however many are drawn.
+    """Draws episodes as image ids, uniformly and with no repeated class or image within an episode.
+
+    Episode n of a seed is the same however many are drawn.
 
     Args:
-        labels: ``[images]``, each one's class.
-        names: Each class's name.
-        shape: The episodes to draw.
+        labels: ``[images]``, the class of each image.
+        names: The name of each class.
+        shape: The size of the episodes.
         remedy: What to tell the user if the images are too few for them.
         among: The ids of the images to draw from; by default all. A class with none among them takes no part.
     """
@@ -74,12 +104,14 @@ class EpisodeSampler:
     def __init__(
         self, labels: Tensor, names: Sequence[str], shape: EpisodeShape, remedy: str = "", among: Tensor | None = None
     ) -> None:
-        way, shot, queries = self.shape = shape
+        self.shape = shape
+        way, shot, queries = shape
         require(
             way > 1 and shot > 0 and queries > 0,
             f"An episode needs at least 2 classes, 1 shot and 1 query, not {way}, {shot} and {queries}.",
         )
         ids = np.arange(len(labels)) if among is None else among.numpy()
+        # Class n has the images `_by_class[_starts[n] : _starts[n] + _counts[n]]`.
         self._by_class = ids[labels.numpy()[ids].argsort(kind="stable")]
         classes, self._starts, self._counts = np.unique(
             labels.numpy()[self._by_class], return_index=True, return_counts=True
@@ -93,30 +125,48 @@ class EpisodeSampler:
         )
 
     def draw(self, episodes: int, seed: Sequence[int]) -> Tensor:
-        """``[episodes, way, shot + queries]`` image ids."""
+        """Draw training episodes.
+
+        Returns:
+            ``[episodes, way, shot + queries]`` image ids.
+        """
         way, shot, queries = self.shape
-        chances = np.random.default_rng(seed).random((episodes, way, 1 + shot + queries, 2))
-        classes = _distinct(np.array(len(self._counts)), chances[:, :, 0])
-        members = _distinct(self._counts[classes], chances[:, :, 1:])
+        # One call draws all random numbers, episode by episode, so an episode does not depend on how many follow it.
+        # Each row has a pair of numbers for its class, and a pair for each of its images.
+        uniforms = np.random.default_rng(seed).random((episodes, way, 1 + shot + queries, 2))
+        classes = _sample_without_replacement(np.array(len(self._counts)), uniforms[:, :, 0])
+        members = _sample_without_replacement(self._counts[classes], uniforms[:, :, 1:])
         return torch.from_numpy(self._by_class[self._starts[classes][..., None] + members])
 
     def trials(self, episodes: int, seed: Sequence[int]) -> Trials:
+        """Draw the same episodes as `draw`, and lay them out for evaluation."""
+        way, shot, _ = self.shape
         ids = self.draw(episodes, seed)
-        labels = torch.arange(self.shape.way)[:, None].expand_as(ids)
-        support, query = slice(self.shape.shot), slice(self.shape.shot, None)
-        tables = [table[..., part].flatten(1) for part in (support, query) for table in (ids, labels)]
-        return Trials._make([*tables, self.shape.way])
+        labels = torch.arange(way)[:, None].expand_as(ids)
+        return Trials(
+            support=ids[..., :shot].flatten(1),
+            support_labels=labels[..., :shot].flatten(1),
+            query=ids[..., shot:].flatten(1),
+            query_labels=labels[..., shot:].flatten(1),
+            way=way,
+        )
 
 
-def _distinct(sizes: NDArray[np.int64], chances: NDArray[np.float64]) -> NDArray[np.int64]:
-    """From ``[..., count, 2]`` uniform numbers to ``[..., count]`` distinct integers below ``[...]`` sizes.
+def _sample_without_replacement(sizes: NDArray[np.int64], uniforms: NDArray[np.float64]) -> NDArray[np.int64]:
+    """Draw distinct integers by Floyd's algorithm, whose cost does not grow with the sizes, and shuffle them.
 
-    This is Floyd's algorithm, whose cost does not grow with the sizes, and then a shuffle.
+    Args:
+        sizes: ``[...]``, the exclusive upper bound of each sample.
+        uniforms: ``[..., count, 2]`` in [0, 1). The first of a pair chooses an integer, and the second its position.
+
+    Returns:
+        ``[..., count]``.
     """
-    count = chances.shape[-2]
-    chosen = np.empty(chances.shape[:-1], np.int64)
-    for place in range(count):
-        top = sizes - count + place
-        draw = (chances[..., place, 0] * (top + 1)).astype(np.int64)
-        chosen[..., place] = np.where((chosen[..., :place] == draw[..., None]).any(axis=-1), top, draw)
-    return np.take_along_axis(chosen, chances[..., 1].argsort(axis=-1), axis=-1)
+    count = uniforms.shape[-2]
+    chosen = np.empty(uniforms.shape[:-1], np.int64)
+    for index in range(count):
+        largest = sizes - count + index  # no earlier iteration could draw it
+        drawn = (uniforms[..., index, 0] * (largest + 1)).astype(np.int64)
+        is_taken = (chosen[..., :index] == drawn[..., None]).any(axis=-1)
+        chosen[..., index] = np.where(is_taken, largest, drawn)
+    return np.take_along_axis(chosen, uniforms[..., 1].argsort(axis=-1), axis=-1)

@@ -1,4 +1,4 @@
-"""Folders of images, with a folder for each class."""
+"""Read labelled images from a folder that has a subfolder for each class."""
 
 import re
 from collections.abc import Callable
@@ -15,22 +15,35 @@ from nsai.io.image_files import decoded
 from nsai.io.images import SUFFIXES, is_image
 
 Reader = Callable[[Path | bytes], Tensor]
+"""A function that decodes a file, or its contents, to a ``[channels, height, width]`` uint8 tensor."""
 
-_SYSTEM_FOLDERS = (".", "__MACOSX", "@eaDir")
+_HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir")  # where other programs keep thumbnails and copies
+_UNREADABLE_SUFFIXES = {".heic", ".heif"}
 _SPLIT_NAME = re.compile(r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev)[-_ ]?(set|data|images)?", re.IGNORECASE)
 
 
 def images_under(folder: Path) -> list[Path]:
-    """At any depth, but for the thumbnails and copies that other programs keep in folders of their own."""
-    found = files_under(folder)
-    for photo in (file for file in found if file.suffix.lower() in {".heic", ".heif"} and file.name[0] != "."):
-        raise UserError(f"{photo} is in a format that nsai cannot read. Convert it to JPEG, or move it away.")
-    files = filter(is_image, found)
-    return [file for file in files if not any(p.startswith(_SYSTEM_FOLDERS) for p in file.relative_to(folder).parts)]
+    """List the images in a folder, at any depth and in a fixed order. Hidden and system folders are left out.
+
+    Raises:
+        UserError: If there is a HEIC photograph, which would otherwise be left out in silence.
+    """
+    images = []
+    for file in files_under(folder):
+        if file.suffix.lower() in _UNREADABLE_SUFFIXES and not file.name.startswith("."):
+            raise UserError(f"{file} is in a format that nsai cannot read. Convert it to JPEG, or move it away.")
+        if is_image(file) and not any(part.startswith(_HIDDEN_PREFIXES) for part in file.relative_to(folder).parts):
+            images.append(file)
+    return images
 
 
 def labelled_files(folder: Path, flag: str) -> dict[Path, str]:
-    """The images of each folder in ``folder``, with that folder's name. ``flag`` is the setting that names it."""
+    """Map each image in the subfolders of ``folder`` to its class, which is the name of its subfolder.
+
+    Args:
+        folder: Holds a subfolder for each class.
+        flag: The setting that names the folder, for error messages.
+    """
     require(folder.is_dir(), f"{folder} is not a folder. Set {flag} to one with a folder of images for each class.")
     files = {file: file.relative_to(folder).parts[0] for file in images_under(folder) if file.parent != folder}
     require(
@@ -38,10 +51,12 @@ def labelled_files(folder: Path, flag: str) -> dict[Path, str]:
         f"{folder} has no class folders with images in them. Lay them out as {folder.name}/CLASS/IMAGE, "
         f"in any of these formats: {' '.join(sorted(SUFFIXES))}.",
     )
-    # Only the names tell train/cat from cat/2024, and one such name alone may well be a class.
+    # A common mistake is to name the folder above the splits. Only the names can tell train/cat/1.png from
+    # cat/2024/1.png, and a single name like that of a split may well be a class.
     splits = sorted(filter(_SPLIT_NAME.fullmatch, set(files.values())))
+    splits_have_subfolders = any(file.parent != folder / name for file, name in files.items() if name in splits)
     require(
-        len(splits) < 2 or all(file.parent == folder / name for file, name in files.items() if name in splits),
+        len(splits) < 2 or not splits_have_subfolders,
         f"{folder} is one level too high: its folders {', '.join(splits)} are splits of the data, not classes. "
         f"Set {flag} to one of them.",
     )
@@ -49,24 +64,37 @@ def labelled_files(folder: Path, flag: str) -> dict[Path, str]:
 
 
 def class_folders(support: Path, others: Path | None, split: str, read: Reader, variant: str) -> ImageSet:
-    """The images of ``support``, then any ``others`` of its classes, which make up ``split``.
+    """Load the support images, followed by the images of an evaluation split of the same classes.
 
-    ``variant`` names what ``read`` does.
+    Args:
+        support: The folder of support images, with a subfolder for each class.
+        others: The folder of the split, if there is one. It must share no file with ``support``.
+        split: The name of that split, for error messages.
+        read: Decodes one image.
+        variant: Describes what ``read`` does, such as the size. The decoded images are cached under it.
+
+    Returns:
+        The images of both folders. A support image is named by its path within ``support``.
     """
-    own, more = labelled_files(support, "--data.support"), labelled_files(others, f"--data.{split}") if others else {}
-    labels = {name: label for label, name in enumerate(dict.fromkeys(own.values()))}
+    support_files = labelled_files(support, "--data.support")
+    other_files = labelled_files(others, f"--data.{split}") if others else {}
+
+    labels = {name: label for label, name in enumerate(dict.fromkeys(support_files.values()))}
     require(len(labels) > 1, f"{support} holds only the class {min(labels)!r}. Give it two class folders or more.")
-    for name in set(more.values()) - set(labels):
+    if unknown := set(other_files.values()) - set(labels):
+        name = min(unknown)
         raise UserError(f"{others} has a class {name!r}, and {support} has not.{suggestion(name, labels)}")
-    if more and (leaked := set(map(Path.resolve, own)) & set(map(Path.resolve, more))):
+    if other_files and (leaked := set(map(Path.resolve, support_files)) & set(map(Path.resolve, other_files))):
         raise UserError(
             f"{others} shares {len(leaked)} of its images with the support, such as {min(leaked)}, "
             f"so its score would be too high. Set --data.{split} to a folder of other images."
         )
-    files = [*own, *more]
+
+    files = [*support_files, *other_files]
+    cache_name = f"{variant} {support.absolute()} {others.absolute() if others else None}"
     return ImageSet(
-        cached(f"{variant} {support.absolute()} {others and others.absolute()}", files, lambda: decoded(files, read)),
-        torch.tensor([labels[name] for name in [*own.values(), *more.values()]]),
-        list(labels),
-        [file.relative_to(support).as_posix() for file in own] + [str(file) for file in more],
+        images=cached(cache_name, files, lambda: decoded(files, read)),
+        labels=torch.tensor([labels[name] for name in [*support_files.values(), *other_files.values()]]),
+        classes=list(labels),
+        names=[file.relative_to(support).as_posix() for file in support_files] + [str(file) for file in other_files],
     )

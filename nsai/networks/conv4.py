@@ -9,39 +9,53 @@ from torch import Tensor, nn
 from nsai.errors import require
 from nsai.networks.convolutional import ChannelsLast
 
-_CACHED_PIXELS = 2**16
+_PIXELS_PER_CHUNK = 2**16
 
 
 class PooledConvolution(nn.Module):
-    """A 3×3 convolution, then 2×2 max-pooling."""
+    """A 3×3 convolution followed by 2×2 max-pooling.
+
+    Args:
+        width: The number of output channels.
+        padding: The convolution's padding on each side.
+    """
 
     def __init__(self, width: int, padding: int = 1) -> None:
         super().__init__()
         self.convolution = nn.LazyConv2d(width, 3, padding=padding, bias=False)
 
     def forward(self, images: Tensor) -> Tensor:
-        # A few images at a time, the unpooled maps stay in a CPU's cache, which nearly halves a training step.
-        parts = images.split(max(_CACHED_PIXELS // images.shape[2:].numel(), 1)) if images.is_cpu else [images]
-        pooled = [F.max_pool2d(self.convolution(part), 2) for part in parts]
+        """Map ``[images, channels, height, width]`` to feature maps of about half the height and width."""
+        if not images.is_cpu:
+            return self._convolve_and_pool(images)
+        # In small chunks, the unpooled maps stay in the CPU's cache, which nearly halves a training step.
+        chunk_size = max(_PIXELS_PER_CHUNK // images.shape[2:].numel(), 1)
+        pooled = [self._convolve_and_pool(chunk) for chunk in images.split(chunk_size)]
         return torch.cat(pooled) if len(pooled) > 1 else pooled[0]
+
+    def _convolve_and_pool(self, images: Tensor) -> Tensor:
+        return F.max_pool2d(self.convolution(images), 2)
 
 
 def _block(width: int, padding: int = 1, pool: bool = True, pool_first: bool = False) -> list[nn.Module]:
-    """All but the activation, which commutes with pooling and costs a quarter as much after it."""
+    """Make a block's layers without its activation, which commutes with pooling and is cheaper after it."""
     if pool and pool_first:
         return [PooledConvolution(width, padding), nn.BatchNorm2d(width)]
-    return [nn.LazyConv2d(width, 3, padding=padding, bias=False), nn.BatchNorm2d(width), *[nn.MaxPool2d(2)] * pool]
+    layers: list[nn.Module] = [nn.LazyConv2d(width, 3, padding=padding, bias=False), nn.BatchNorm2d(width)]
+    if pool:
+        layers.append(nn.MaxPool2d(2))
+    return layers
 
 
 class Conv4(ChannelsLast):
-    """Blocks of a 3×3 convolution, batch normalisation, pooling and ReLU. It gives a feature map.
+    """The standard few-shot backbone: blocks of a 3×3 convolution, batch normalisation, max-pooling and ReLU.
 
     Args:
         widths: The channels of each block.
         pools: How many blocks, from the first, halve the image.
         grid: The side that the last map is averaged down to. By default it stays as it is.
         pool_first: Whether pooling comes before batch normalisation, which is faster, or after it, as published.
-        features: If set, a linear layer maps each place of the last map to this many channels.
+        features: If set, a linear layer maps each position of the last map to this many channels.
     """
 
     def __init__(
@@ -53,39 +67,44 @@ class Conv4(ChannelsLast):
         features: int | None = None,
     ) -> None:
         super().__init__()
-        self._least_side = 2 ** min(pools, len(widths))
-        for place, width in enumerate(widths):
-            self.extend([*_block(width, pool=place < pools, pool_first=pool_first), nn.ReLU(inplace=True)])
+        self._min_side = 2 ** min(pools, len(widths))
+        for index, width in enumerate(widths):
+            self.extend([*_block(width, pool=index < pools, pool_first=pool_first), nn.ReLU(inplace=True)])
         if features:
             self.append(nn.LazyConv2d(features, 1, bias=False))
         if grid:
             self.append(nn.AdaptiveAvgPool2d(grid))
 
     def forward(self, input: Tensor) -> Tensor:
+        """Map ``[images, channels, height, width]`` to feature maps, whose sides each pooling has halved."""
         require(
-            min(input.shape[2:]) >= self._least_side,
-            f"This Conv4 needs images of at least {self._least_side} pixels a side. Enlarge them, or lower `pools`.",
+            min(input.shape[2:]) >= self._min_side,
+            f"This Conv4 needs images of at least {self._min_side} pixels a side. Enlarge them, or lower `pools`.",
         )
         return super().forward(input)
 
 
 class OmniglotEncoder(ChannelsLast):
-    """Garcia and Bruna's (2018) encoder for 28×28 drawings, with ``features`` outputs.
+    """Garcia and Bruna's (2018) encoder for 28×28 drawings. It returns ``[images, features]``.
 
     Args:
         features: The size of the output.
-        pool_first: As for `Conv4`.
+        pool_first: Whether pooling comes before batch normalisation, which is faster, or after it, as published.
     """
 
     def __init__(self, features: int = 120, pool_first: bool = False) -> None:
         super().__init__()
-        for pool in (True, True, False, False):
-            self.extend([*_block(64, int(pool), pool, pool_first), nn.LeakyReLU(0.1)])
+        for padding, pool in [(1, True), (1, True), (0, False), (0, False)]:
+            self.extend([*_block(64, padding, pool, pool_first), nn.LeakyReLU(0.1)])
         self.extend([nn.Flatten(), nn.LazyLinear(features, bias=False), nn.BatchNorm1d(features), nn.LeakyReLU(0.1)])
 
 
 class MiniImageNetEncoder(ChannelsLast):
-    """Garcia and Bruna's (2018) encoder for 84×84 photographs, with ``features`` outputs."""
+    """Garcia and Bruna's (2018) encoder for 84×84 photographs. It returns ``[images, features]``.
+
+    Args:
+        features: The size of the output.
+    """
 
     def __init__(self, features: int = 120) -> None:
         super().__init__()

@@ -1,14 +1,16 @@
+"""A multilayer perceptron."""
+
 from collections.abc import Sequence
 
 from torch import nn
 
 
 class MLP(nn.Sequential):
-    """Fully connected layers over the flattened input.
+    """Fully connected layers, each with ReLU and dropout. It maps ``[batch, ...]`` to ``[batch, widths[-1]]``.
 
     Args:
         widths: The size of each layer.
-        dropout: The share of each layer's outputs to drop in training.
+        dropout: The fraction of each layer's outputs to drop in training.
     """
 
     def __init__(self, widths: Sequence[int] = (128, 128), dropout: float = 0.0) -> None:

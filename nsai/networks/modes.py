@@ -1,3 +1,5 @@
+"""Switch a network to evaluation mode temporarily."""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,7 +9,7 @@ from torch import nn
 
 @contextmanager
 def evaluating(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode without gradients, after which each submodule is back in its own mode."""
+    """Run the block in evaluation mode and without gradients, and then restore the mode of each submodule."""
     modes = [(module, module.training) for module in network.modules()]
     network.eval()
     try:

@@ -10,8 +10,8 @@ from tests.fewshot.samples import digit_set
 
 
 @pytest.mark.filterwarnings("ignore:self.within_class_std_dev_")
-def test_scores_are_those_of_one_classifier_an_episode(monkeypatch):
-    monkeypatch.setattr("nsai.fewshot.evaluation._NUMBERS_AT_ONCE", 20_000)  # several parts, the last one short
+def test_scores_are_those_of_one_classifier_per_episode(monkeypatch):
+    monkeypatch.setattr("nsai.fewshot.evaluation._VALUES_PER_CHUNK", 20_000)  # several chunks, the last one short
     digits = digit_set()
     pixels = digits.images.flatten(1) / 255 + 0.01 * torch.rand(len(digits), 64)
     trials = EpisodeSampler(digits.labels, digits.classes, EpisodeShape(5, 2, 6)).trials(60, [0])
