@@ -1,4 +1,4 @@
-"""How nsai tells users about their own mistakes."""
+"""The exception for a user's mistakes, and helpers that build its messages."""
 
 import difflib
 import errno
@@ -10,12 +10,17 @@ class UserError(Exception):
 
 
 def require(condition: bool, message: str) -> None:
+    """Raise a `UserError` with this message unless the condition holds."""
     if not condition:
         raise UserError(message)
 
 
 def out_of_space(error: BaseException | None) -> OSError | None:
-    """The full disk behind an error, if there is one. torch reports it as an error of its own."""
+    """Search an exception's chain for a full disk or quota, which torch hides behind an error of its own.
+
+    Returns:
+        The ``OSError`` that reports it, or ``None`` if there is none.
+    """
     while error is not None:
         if isinstance(error, OSError) and error.errno in {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}:
             return error
@@ -24,12 +29,22 @@ def out_of_space(error: BaseException | None) -> OSError | None:
 
 
 def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
-    """A sentence that names the nearest known word, or nothing where none is near."""
+    """Suggest the known word that is most similar to a misspelt one, ignoring case.
+
+    Args:
+        word: What the user wrote.
+        known: The valid words.
+        likeness: The least similarity, from 0 to 1, that is worth a suggestion.
+
+    Returns:
+        ``" Did you mean 'x'?"``, to be appended to a message, or an empty string if no word is similar enough.
+    """
     folded = {name.casefold(): name for name in known}
     nearest = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=likeness)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
 def sentence(cause: object) -> str:
+    """Return the text of ``cause``, with a full stop added unless it already ends a sentence."""
     text = str(cause)
     return text if text.endswith((".", "?")) else f"{text}."

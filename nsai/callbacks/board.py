@@ -1,4 +1,4 @@
-"""Writing to TensorBoard."""
+"""The base class and the helpers of the callbacks that draw in TensorBoard."""
 
 import math
 import time
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Inspector(Callback):
-    """A callback that draws. Drawing costs more than a short epoch, so it is spaced out in time.
+    """The base of callbacks that draw in TensorBoard. Drawing can cost more than a short epoch, so it is rate-limited.
 
     Args:
         every_seconds: The least time between two sets of pictures. The last epoch always has one.
@@ -27,6 +27,12 @@ class Inspector(Callback):
         self._drawn_at = -math.inf
 
     def board_if_due(self, trainer: Trainer) -> SummaryWriter | None:
+        """Return TensorBoard's writer if it is time to draw, and restart the interval.
+
+        Returns:
+            The writer. It is ``None`` if it is too soon, in the sanity check, on any rank but 0, and in a run that
+            has no TensorBoard logger.
+        """
         due = is_last_epoch(trainer) or time.monotonic() - self._drawn_at >= self.every_seconds
         boards = [logger for logger in trainer.loggers if isinstance(logger, TensorBoardLogger)]
         if not (due and boards and trainer.is_global_zero) or trainer.sanity_checking:
@@ -36,13 +42,14 @@ class Inspector(Callback):
 
 
 def new_figure(width: float, height: float) -> "Figure":
-    """In inches, and outside pyplot's global state."""
+    """Make a matplotlib figure of this size in inches, without touching pyplot's global state."""
     from matplotlib.figure import Figure  # slow to import, and most commands draw nothing
 
     return Figure(figsize=(width, height), layout="constrained")
 
 
 def add_figure(board: SummaryWriter, tag: str, figure: "Figure", step: int) -> None:
+    """Render a figure and log it as an image. ``SummaryWriter.add_figure`` would import pyplot to do so."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     pixels, (width, height) = FigureCanvasAgg(figure).print_to_buffer()  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""A test's proofs, in the official format and as JSON Lines."""
+"""Save the proofs of a test run, in EntailmentBank's official format and as JSON Lines."""
 
 import logging
 from typing import Any, cast
@@ -20,14 +20,17 @@ class ProofWriter(Callback):
     """Writes ``test_predictions.jsonl`` and ``test_predictions.tsv`` into the checkpoint's run folder."""
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Start with no batches for either format."""
         self._batches: dict[str, list[bytes]] = {"jsonl": [], "tsv": []}
 
     def on_test_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any) -> None:
+        """Encode the batch's proofs in both formats."""
         records = list(map(scoring_record, outputs["proofs"]))
         self._batches["jsonl"].append(b"".join(map(json_line, records)))
         self._batches["tsv"].append("".join(f"{PREFIX}{record['proof']}\n" for record in records).encode())
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Gather the batches of all ranks and write them, unless only a part of the test split was run."""
         files = {suffix: in_input_order(trainer, batches) for suffix, batches in self._batches.items()}
         if (folder := cast(InRun, pl_module).run_folder) and trainer.is_global_zero and tests_everything(trainer):
             for suffix, batches in files.items():

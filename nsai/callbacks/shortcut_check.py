@@ -1,4 +1,4 @@
-"""Does the model read a slot, or does it work the answer out from the others?"""
+"""Check that a model reads each slot from its own input, and does not work it out from the other slots."""
 
 import logging
 from typing import Any, cast
@@ -20,11 +20,11 @@ log = logging.getLogger(__name__)
 class ShortcutCheck(Callback):
     """In testing, replaces one slot's input with noise. The accuracy on that slot must fall to chance.
 
-    It logs ``test/shortcut_accuracy`` and ``test/shortcut_chance``, the share of the slot's commonest symbol.
+    It logs ``test/shortcut_accuracy`` and ``test/shortcut_chance``, the frequency of the slot's commonest symbol.
     Where the data has no true symbol, the corrected reading stands in for it.
 
     Args:
-        slot: Counted from 1. By default, each example's last slot with an input.
+        slot: The slot to replace, counted from 1. By default, each example's last slot with an input.
     """
 
     def __init__(self, slot: int | None = None) -> None:
@@ -32,30 +32,42 @@ class ShortcutCheck(Callback):
         self.slot = slot
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Reset the counts."""
         symbols = len(cast(Abducer, pl_module).reasoner.symbols)
-        self._counts = torch.zeros(2, symbols, device=pl_module.device)  # by true symbol: read right, and seen
+        # For each true symbol, how often it was read correctly and how often it occurred.
+        self._counts = torch.zeros(2, symbols, device=pl_module.device)
 
     def on_test_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Batch, *_: Any, **__: Any
     ) -> None:
+        """Run the model again with noise in the slot, and count how often it still finds the true symbol."""
         if not batch.lengths:
             return
-        numbers = torch.arange(1, batch.seen.shape[1] + 1, device=pl_module.device) * batch.seen
-        blanked = batch.seen & (numbers == (self.slot or numbers.amax(dim=1, keepdim=True)))
+        # Each slot's number from 1, or 0 where it has no input.
+        slot_numbers = torch.arange(1, batch.seen.shape[1] + 1, device=pl_module.device) * batch.seen
+        chosen_slot = self.slot or slot_numbers.amax(dim=1, keepdim=True)
+        replaced = batch.seen & (slot_numbers == chosen_slot)  # [batch, slots]
+
         inputs = as_float(batch.inputs).clone()
-        inputs[blanked.take(batch.cells)] = _noise(inputs, int(blanked.sum()), seed=int(batch.ids[0]))
+        inputs[replaced.take(batch.cells)] = _noise(inputs, int(replaced.sum()), seed=int(batch.ids[0]))
         with trainer.precision_plugin.forward_context():
-            read = cast(Abducer, pl_module)(batch._replace(inputs=inputs)).argmax(-1)[blanked]
-        truth = batch.truth.where(batch.truth != ABSENT, outputs["corrected"])[blanked]
-        self._counts = self._counts.index_add(1, truth, torch.stack([read == truth, truth == truth]).float())
+            predicted = cast(Abducer, pl_module)(batch._replace(inputs=inputs)).argmax(-1)[replaced]
+
+        truth = batch.truth.where(batch.truth != ABSENT, outputs["corrected"])[replaced]
+        correct = (predicted == truth).float()
+        self._counts = self._counts.index_add(1, truth, torch.stack([correct, torch.ones_like(correct)]))
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        right, seen = trainer.strategy.reduce(self._counts, reduce_op="sum")
-        require(seen.sum() > 0, f"ShortcutCheck: no test example has an input in slot {self.slot}.")
-        accuracy, chance = right.sum() / seen.sum(), seen.max() / seen.sum()
+        """Log the accuracy and the chance level, and report a shortcut if the first is clearly higher."""
+        correct, occurrences = trainer.strategy.reduce(self._counts, reduce_op="sum")
+        total = occurrences.sum()
+        require(total > 0, f"ShortcutCheck: no test example has an input in slot {self.slot}.")
+        accuracy = correct.sum() / total
+        chance = occurrences.max() / total
         log_agreed(pl_module, "test/shortcut_accuracy", accuracy)
         log_agreed(pl_module, "test/shortcut_chance", chance)
-        if accuracy > chance + 2 / seen.sum().sqrt() and trainer.is_global_zero:  # four standard errors or more
+        margin = 2 / total.sqrt()  # at least four standard errors
+        if accuracy > chance + margin and trainer.is_global_zero:
             log.error(
                 f"SHORTCUT: a slot is read right {accuracy:.0%} of the time with its input replaced by noise, "
                 f"and chance is {chance:.0%}. The network must see one input at a time."
@@ -63,8 +75,9 @@ class ShortcutCheck(Callback):
 
 
 def _noise(inputs: Tensor, count: int, seed: int) -> Tensor:
-    """Uniform over the range that each channel or feature has in the batch."""
-    others = [0, *range(2, inputs.ndim)]
-    low, high = inputs.amin(others, keepdim=True), inputs.amax(others, keepdim=True)
+    """Draw ``count`` random inputs, uniform over the range that each channel or feature has in ``inputs``."""
+    other_dims = [0, *range(2, inputs.ndim)]
+    low = inputs.amin(other_dims, keepdim=True)
+    high = inputs.amax(other_dims, keepdim=True)
     draws = torch.rand(count, *inputs.shape[1:], generator=torch.Generator().manual_seed(seed))
     return low + (high - low) * draws.to(inputs.device)

@@ -1,4 +1,4 @@
-"""MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges."""
+"""Load MNIST, by Yann LeCun, Corinna Cortes and Christopher Burges."""
 
 import gzip
 import hashlib
@@ -33,29 +33,44 @@ FILES = {
     ),
 }
 
+# The sizes of the IDX files' headers, in bytes.
+_IMAGES_HEADER = 16
+_LABELS_HEADER = 8
+
 
 class Digits(NamedTuple):
+    """Labelled images of handwritten digits."""
+
     images: Tensor  # [count, 1, side, side], uint8, bright ink on black
     labels: Tensor  # [count]
 
     def select(self, ids: Tensor) -> "Digits":
+        """Return the digits at the positions ``ids``."""
         return Digits(self.images[ids], self.labels[ids])
 
 
 def load_mnist(part: Literal["train", "t10k"], root: Path | None = None) -> Digits:
-    images = _contents(f"{part}-images-idx3-ubyte", root)[16:].view(-1, 1, 28, 28)
-    return Digits(images, _contents(f"{part}-labels-idx1-ubyte", root)[8:].long())
+    """Load one part of MNIST, and download it if there is no copy.
+
+    Args:
+        part: ``train`` has 60,000 digits, and ``t10k`` has the 10,000 for testing.
+        root: The folder that holds ``mnist/``; by default ``NSAI_DATA``.
+    """
+    pixels = _verified_bytes(f"{part}-images-idx3-ubyte", root)[_IMAGES_HEADER:]
+    labels = _verified_bytes(f"{part}-labels-idx1-ubyte", root)[_LABELS_HEADER:]
+    return Digits(pixels.view(-1, 1, 28, 28), labels.long())
 
 
-def _contents(name: str, root: Path | None) -> Tensor:
-    published, unpacked = FILES[name]
+def _verified_bytes(name: str, root: Path | None) -> Tensor:
+    """Return the unpacked contents of one file as a uint8 vector, after checking their hash."""
+    archive_md5, contents_sha256 = FILES[name]
     names = [f"{name}.gz", name, name.replace("-idx", ".idx")]
-    source = Source("mnist", names, f"{MIRROR}/{name}.gz", f"md5:{published}")
+    source = Source("mnist", names, f"{MIRROR}/{name}.gz", f"md5:{archive_md5}")
     path = source.locate(root)
     try:
         contents = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except DAMAGE as error:
         raise source.damaged(path, f"it cannot be unpacked ({error})") from None
-    if hashlib.sha256(contents).hexdigest() != unpacked:
+    if hashlib.sha256(contents).hexdigest() != contents_sha256:
         raise source.damaged(path, "its contents differ from the published ones")
     return torch.frombuffer(bytearray(contents), dtype=torch.uint8)

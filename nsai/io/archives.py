@@ -1,4 +1,4 @@
-"""Reading the files of an archive or a folder alike. Nothing is unpacked, so nothing can land outside."""
+"""Read the files of an archive or a folder in the same way. Archives are read in memory, and never extracted."""
 
 import lzma
 import tarfile
@@ -8,32 +8,36 @@ from collections.abc import Iterator
 from pathlib import Path
 
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, OSError)
-"""What reading a cut-off or foreign file raises."""
+"""The exceptions that reading a truncated or corrupt archive can raise."""
 
 
 def files_under(path: Path) -> list[Path]:
-    """The file itself, or every file in the folder, in a fixed order."""
+    """List every file in a folder, at any depth and sorted. If ``path`` is not a folder, list only itself."""
     return sorted(_walk(path, ())) if path.is_dir() else [path]
 
 
-def _walk(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """Follows links to folders, but not round in a circle."""
-    if (real := folder.resolve()) not in above:
-        for entry in folder.iterdir():
-            if entry.is_dir():
-                yield from _walk(entry, (*above, real))
-            elif entry.is_file():
-                yield entry
+def _walk(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+    """Yield the files under a folder. Symbolic links are followed, unless they lead back to an ancestor."""
+    resolved = folder.resolve()
+    if resolved in ancestors:
+        return
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _walk(entry, (*ancestors, resolved))
+        elif entry.is_file():
+            yield entry
 
 
 def members(path: Path) -> Iterator[tuple[str, bytes]]:
-    """The name and contents of each file in a zip or tar archive, or in a folder."""
+    """Yield the relative path and the contents of each file in a zip or tar archive, or in a folder."""
     if path.is_dir():
         for file in files_under(path):
             yield file.relative_to(path).as_posix(), file.read_bytes()
     elif zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            yield from ((info.filename, archive.read(info)) for info in archive.infolist() if not info.is_dir())
+            for info in archive.infolist():
+                if not info.is_dir():
+                    yield info.filename, archive.read(info)
     else:
         with tarfile.open(path) as tar:
             for member in tar:

@@ -1,4 +1,4 @@
-"""Where nsai keeps what it can make again."""
+"""The cache on disk, which holds downloads and tensors that are slow to compute. It is safe to delete."""
 
 import contextlib
 import functools
@@ -18,44 +18,43 @@ T = TypeVar("T")
 
 
 def cache_folder() -> Path:
+    """Return ``NSAI_CACHE`` or, if that is not set, nsai's folder in the platform's cache. It may not exist yet."""
     return Path(os.environ.get("NSAI_CACHE") or pooch.os_cache("nsai")).expanduser()
 
 
 @contextlib.contextmanager
 def one_at_a_time(folder: Path) -> Iterator[None]:
-    """While one process fills a folder of the cache, other ranks and runs wait for it."""
+    """Create a folder of the cache and lock it, so that other ranks and runs wait while this process fills it."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        held = FileLock(folder / ".lock").acquire()
+        lock = FileLock(folder / ".lock").acquire()
     except OSError as error:
         raise UserError(
             f"The cache {cache_folder()} cannot be written: {error.strerror}. Set NSAI_CACHE to a folder that can."
         ) from None
-    with held:
+    with lock:
         yield
 
 
 def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: str = "") -> T:
-    """The tensors that ``make`` returns, kept on disk until one of the ``sources`` changes.
+    """Return the value of ``make()``, which is cached on disk until one of the ``sources`` changes.
 
     Args:
-        name: Names the value, and everything else that it depends on, such as an image size. A name keeps one value.
+        name: Identifies the value, and must include any setting that it depends on, such as an image size.
+            Only the latest value of each name is kept.
         sources: The files that ``make`` reads.
-        make: Returns tensors and built-in values only.
-        version: Stands for any input of ``make`` that is no file.
+        make: Computes the value, which may hold only tensors and built-in types.
+        version: Describes any input of ``make`` that is not a file. The value is computed again when this changes.
+
+    Returns:
+        The value as loaded from the cache, with its tensors memory-mapped.
     """
-    import torch  # not for the light commands, which only look for downloads here
+    import torch  # here, because commands that must start without torch import this module
 
     from nsai.io.checkpoints import UNREADABLE
 
-    stamp = hashlib.sha256(version.encode())
-    for source in sources:
-        status = source.stat()
-        # A file that was moved or copied here can keep its size and mtime.
-        identity = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-        stamp.update(repr((str(source.absolute()), identity)).encode())
     folder = cache_folder() / "tensors" / hashlib.sha256(ascii(name).encode()).hexdigest()[:20]
-    path = folder / f"{stamp.hexdigest()[:20]}.pt"
+    path = folder / f"{_fingerprint(sources, version)}.pt"
     load = functools.partial(torch.load, path, weights_only=True, mmap=True)
     with one_at_a_time(folder):
         with contextlib.suppress(*UNREADABLE):  # missing or damaged
@@ -67,3 +66,14 @@ def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: s
         with replacing(path) as file:
             torch.save(value, file)
         return cast(T, load())
+
+
+def _fingerprint(sources: Iterable[Path], version: str) -> str:
+    """Hash the version and the files' metadata. The files themselves are not read."""
+    digest = hashlib.sha256(version.encode())
+    for source in sources:
+        status = source.stat()
+        # A file that was moved or copied here can keep its size and mtime, but not its ctime and inode too.
+        identity = status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+        digest.update(repr((str(source.absolute()), identity)).encode())
+    return digest.hexdigest()[:20]

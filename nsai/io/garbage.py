@@ -1,4 +1,4 @@
-"""Python's search for garbage, where it can only cost."""
+"""Control Python's cyclic garbage collector."""
 
 import gc
 from collections.abc import Iterator
@@ -7,11 +7,14 @@ from contextlib import contextmanager
 
 @contextmanager
 def paused_garbage_collector() -> Iterator[None]:
-    """While millions of lasting objects are made, the collector would go through them again and again."""
-    was_on = gc.isenabled()
+    """Pause the garbage collector while many long-lived objects are created.
+
+    It would otherwise scan them again and again, and find nothing to free.
+    """
+    was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
-        if was_on:
+        if was_enabled:
             gc.enable()

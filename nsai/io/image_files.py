@@ -1,4 +1,4 @@
-"""From image files to one tensor."""
+"""Decode many image files into one tensor."""
 
 import os
 import tempfile
@@ -21,49 +21,67 @@ _LARGE_FILE = 50_000  # bytes
 
 
 def decoded(sources: Sequence[Source], read: Callable[[Source], Tensor]) -> Tensor:
-    """``[images, channels, height, width]``, uint8. Many images are gathered on disk, not in memory."""
+    """Decode images of one shape, and stack them.
+
+    Args:
+        sources: The files or their contents. There must be at least one.
+        read: Decodes one of them to a ``[channels, height, width]`` uint8 tensor.
+
+    Returns:
+        ``[images, channels, height, width]``, uint8. Above a gigabyte, it is memory-mapped from a temporary file.
+    """
     first = read(sources[0])
-    shape = (len(sources), *first.shape)
-    if len(sources) * first.nbytes <= _MOST_IN_MEMORY:
-        images = first.new_empty(shape)
-    else:
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=cache_folder()) as file:
-            images = torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=shape))
+    images = _allocate(len(sources), like=first)
     images[0] = first
-    # Pillow decodes in parallel, but small files are mostly Python's work, for which threads would only contend.
-    large = isinstance(sources[0], Path) and sources[0].stat().st_size > _LARGE_FILE
+    # Pillow releases the GIL while it decodes. Small files are mostly Python's work, so threads would only contend.
+    use_threads = isinstance(sources[0], Path) and sources[0].stat().st_size > _LARGE_FILE
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
-        for place, image in enumerate(threads.map(read, sources[1:]) if large else map(read, sources[1:]), start=1):
-            images[place] = image
+        rest = threads.map(read, sources[1:]) if use_threads else map(read, sources[1:])
+        for index, image in enumerate(rest, start=1):
+            images[index] = image
     return images
 
 
+def _allocate(count: int, like: Tensor) -> Tensor:
+    shape = (count, *like.shape)
+    if count * like.nbytes <= _MOST_IN_MEMORY:
+        return like.new_empty(shape)
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:  # the mapping outlives the file's name
+        return torch.from_numpy(np.memmap(file, np.uint8, "w+", shape=shape))
+
+
 def listed_file(folder: Path, name: str) -> Path:
-    """A table may have been written on Windows."""
+    """Resolve a path that a table in ``folder`` lists. It may have backslashes, if the table was made on Windows."""
     return folder / name.replace("\\", "/")
 
 
 def listed_images(
     table: Path, lines: Mapping[str, int], read: Callable[[Path], Tensor], kept_as: str | None = None
 ) -> Tensor:
-    """The images that a table names, in the order of ``lines``.
+    """Decode the images that a table lists.
 
     Args:
-        table: The names count from its folder.
-        lines: Each name with a line that has it, for errors.
-        read: Turns a file into a uint8 tensor.
-        kept_as: Names what ``read`` does, and which of the table's images these are. Without it, none are cached.
+        table: The table's file. The images' paths are relative to its folder.
+        lines: Maps each image's path to the number of a line that lists it, for error messages.
+        read: Decodes a file to a uint8 tensor.
+        kept_as: The name to cache the images under. It must describe what ``read`` does, and which of the table's
+            images these are. Without it, nothing is cached.
+
+    Returns:
+        ``[images, channels, height, width]``, in the order of ``lines``.
     """
     folder = table.parent
     files = [listed_file(folder, name) for name in lines]
 
-    def checked(file: Path) -> Tensor:
+    def read_or_name_line(file: Path) -> Tensor:
         try:
             return read(file)
         except UserError as error:
-            raise UserError(f"{table}, line {list(lines.values())[files.index(file)]}: {error}") from None
+            line = list(lines.values())[files.index(file)]
+            raise UserError(f"{table}, line {line}: {error}") from None
 
-    if kept_as is None or not all(map(os.path.isfile, files)):  # reading says what is wrong with one
-        return decoded(files, checked)
-    return cached(f"{kept_as} {table.absolute()}", files, lambda: decoded(files, checked))
+    # If a file is missing, bypass the cache, so that reading it reports the line.
+    if kept_as is None or not all(map(os.path.isfile, files)):
+        return decoded(files, read_or_name_line)
+    return cached(f"{kept_as} {table.absolute()}", files, lambda: decoded(files, read_or_name_line))

@@ -1,4 +1,4 @@
-"""Tasks on strings of handwritten digits. A split's images are its own: none occurs in another."""
+"""Abduction tasks on strings of handwritten digits. No image occurs in more than one split."""
 
 import functools
 import math
@@ -17,17 +17,17 @@ from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.mnist import Digits, load_mnist
 from nsai.errors import require
 
-_TEST_SUMS = 2000
+_MIN_TEST_SUMS = 2000
 
 
 class DigitTask(Handwriting):
-    """Digits from MNIST.
+    """The base of the tasks whose examples are put together from MNIST digits.
 
     Args:
         root: The folder that holds ``mnist/``. By default ``NSAI_DATA``; without a copy there, it is downloaded.
         labels: How many training digits have a label, spread evenly over the ten.
-        val_fraction: The share of the training images that is held out for validation.
-        seed: Draws that share, the examples and the labels.
+        val_fraction: The fraction of the training images that is held out for validation.
+        seed: Seeds the validation split, the examples and the labels.
     """
 
     def __init__(
@@ -40,39 +40,67 @@ class DigitTask(Handwriting):
     ) -> None:
         super().__init__(**batching)
         require(labels >= 0, f"labels must be at least 0, not {labels}.")
-        self.root, self.labels, self.val_fraction, self.seed = root and Path(root), labels, val_fraction, seed
+        self.root = Path(root) if root else None
+        self.labels = labels
+        self.val_fraction = val_fraction
+        self.seed = seed
 
-    def published(self, test: bool) -> Digits:
+    def source_digits(self, test: bool) -> Digits:
+        """Load the source's test set, or else its training set. Override this to use other digits than MNIST's."""
         return load_mnist("t10k" if test else "train", self.root)
 
     def digits_of(self, split: Split) -> Digits:
-        return self.published(test=True) if split == "test" else self._train_and_val[split == "val"]
+        """Return the images that a split's examples are made of."""
+        if split == "test":
+            return self.source_digits(test=True)
+        return self._train_and_val[split]
 
     @functools.cached_property
-    def _train_and_val(self) -> list[Digits]:
-        digits = self.published(test=False)
-        return [digits.select(ids) for ids in held_out(len(digits.labels), self.val_fraction, self.seed)]
+    def _train_and_val(self) -> dict[Split, Digits]:
+        digits = self.source_digits(test=False)
+        train_ids, val_ids = held_out(len(digits.labels), self.val_fraction, self.seed)
+        return {"train": digits.select(train_ids), "val": digits.select(val_ids)}
 
     def generator(self, split: Split) -> torch.Generator:
+        """Make a random generator whose seed differs for each split and each ``seed``."""
         return torch.Generator().manual_seed(3 * self.seed + ["train", "val", "test"].index(split))
 
-    def few_labels(self, split: Split, truth: Tensor) -> Tensor:
-        """``truth`` with only the first few of each digit left, and none outside training."""
+    def visible_labels(self, split: Split, truth: Tensor) -> Tensor:
+        """Choose the labels that training may use: the first few of each digit, ``self.labels`` in all.
+
+        Args:
+            split: Only the training split has labels.
+            truth: ``[examples, slots]``, the true symbols.
+
+        Returns:
+            ``[examples, slots]``, with ``ABSENT`` in the slots that have no label.
+        """
         labels = torch.full_like(truth, ABSENT)
-        for digit in range(10 if split == "train" else 0):
-            share = self.labels // 10 + (digit < self.labels % 10)
-            labels.view(-1)[(truth.view(-1) == digit).nonzero()[:share]] = digit
+        if split != "train":
+            return labels
+        per_digit, remainder = divmod(self.labels, 10)
+        for digit in range(10):
+            count = per_digit + 1 if digit < remainder else per_digit
+            positions = (truth.view(-1) == digit).nonzero()[:count]
+            labels.view(-1)[positions] = digit
         return labels
 
-    def strings(self, split: Split, digits: Digits, slots: Tensor, results: list[Result]) -> Examples:
+    def make_examples(self, split: Split, digits: Digits, slots: Tensor, results: list[Result]) -> Examples:
+        """Make a split from ``[examples, slots]`` indices into ``digits``, and one result per example."""
         truth = digits.labels[slots]
         return Examples(
-            digits.images, slots, self.few_labels(split, truth), truth, results, range(10), range(len(slots))
+            inputs=digits.images,
+            slots=slots,
+            labels=self.visible_labels(split, truth),
+            truth=truth,
+            results=results,
+            symbols=range(10),
+            names=range(len(slots)),
         )
 
 
 class MnistAddition(DigitTask):
-    """Two numbers and their sum. Each training image is used once.
+    """Images of the digits of two numbers, labelled with the numbers' sum. Each training image is used once.
 
     Args:
         digits: The length of each number.
@@ -83,24 +111,29 @@ class MnistAddition(DigitTask):
         require(digits >= 1, f"digits must be at least 1, not {digits}.")
         self.digits = digits
 
-    def shuffles(self, split: Split, sums: int) -> int:
-        """Long sums are few, so the test digits are dealt out again until there are enough for a steady score."""
-        return math.ceil(_TEST_SUMS / sums) if split == "test" else 1
+    def passes(self, split: Split, sums_per_pass: int) -> int:
+        """Tell how many times a split's images are shuffled and grouped into sums.
+
+        One pass gives few long sums, so the test images are reused until there are enough for a steady score.
+        """
+        return math.ceil(_MIN_TEST_SUMS / sums_per_pass) if split == "test" else 1
 
     def load(self, split: Split) -> Examples:
-        digits, length, generator = self.digits_of(split), 2 * self.digits, self.generator(split)
+        """Shuffle the split's images, and group them into sums."""
+        digits = self.digits_of(split)
         count = len(digits.labels)
+        length = 2 * self.digits
         require(
             count >= length,
             f"A sum needs {length} images, and the {split} split has {count}. Lower --data.digits.",
         )
-        deals = range(self.shuffles(split, count // length))
-        slots = torch.cat([torch.randperm(count, generator=generator)[count % length :] for _ in deals]).view(
-            -1, length
-        )
-        columns = digits.labels[slots].view(-1, 2, self.digits).sum(dim=1).tolist()
-        sums = [functools.reduce(lambda total, column: 10 * total + column, row) for row in columns]
-        return self.strings(split, digits, slots, sums)
+        generator = self.generator(split)
+        sums_per_pass, left_over = divmod(count, length)
+        passes = self.passes(split, sums_per_pass)
+        orders = [torch.randperm(count, generator=generator)[left_over:] for _ in range(passes)]
+        slots = torch.cat(orders).view(-1, length)
+        column_totals = digits.labels[slots].view(-1, 2, self.digits).sum(dim=1).tolist()
+        return self.make_examples(split, digits, slots, [_decimal_value(row) for row in column_totals])
 
 
 class DigitsSum(MnistAddition):
@@ -108,19 +141,22 @@ class DigitsSum(MnistAddition):
 
     side = box = 8
 
-    def published(self, test: bool) -> Digits:
+    def source_digits(self, test: bool) -> Digits:
+        """Load scikit-learn's digits, and split them in the same way whatever ``seed`` is."""
         from sklearn.datasets import load_digits  # half a second that no other command should pay
 
         pixels, labels = load_digits(return_X_y=True)
         images = (torch.from_numpy(pixels).view(-1, 1, 8, 8) * (255 / 16)).round().to(torch.uint8)
-        return Digits(images, torch.from_numpy(labels).long()).select(held_out(len(labels), 0.2, seed=0)[test])
+        train_ids, test_ids = held_out(len(labels), 0.2, seed=0)
+        return Digits(images, torch.from_numpy(labels).long()).select(test_ids if test else train_ids)
 
-    def shuffles(self, split: Split, sums: int) -> int:
+    def passes(self, split: Split, sums_per_pass: int) -> int:
+        """Use every image ten times, because there are so few."""
         return 10
 
 
 class Checksums(DigitTask):
-    """Strings that pass the Luhn check, as on a payment form.
+    """Strings of digits that pass the Luhn check, as on a payment form.
 
     Args:
         length: The digits in a string.
@@ -132,18 +168,44 @@ class Checksums(DigitTask):
         self.length = length
 
     def load(self, split: Split) -> Examples:
-        digits, generator, luhn = self.digits_of(split), self.generator(split), Luhn()
+        """Draw random strings, complete each with its check digit, and choose an image for every digit."""
+        digits = self.digits_of(split)
+        generator = self.generator(split)
         count = max(len(digits.labels) // self.length, 1)
-        bodies = torch.randint(10, (count, self.length - 1), generator=generator).tolist()
-        strings = [next([*body, last] for last in range(10) if luhn.deduce([*body, last])) for body in bodies]
-        return self.strings(split, digits, written(torch.tensor(strings), digits, generator), [True] * count)
+        payloads = torch.randint(10, (count, self.length - 1), generator=generator).tolist()
+        strings = torch.tensor([[*payload, _luhn_check_digit(payload)] for payload in payloads])
+        return self.make_examples(split, digits, choose_images(strings, digits, generator), [True] * count)
 
 
-def written(wanted: Tensor, digits: Digits, generator: torch.Generator) -> Tensor:
-    """For each wanted digit, the id of an image of it. No image repeats until all of its digit are used."""
+def choose_images(wanted: Tensor, digits: Digits, generator: torch.Generator) -> Tensor:
+    """Choose a random image of each wanted digit. No image repeats until all images of its digit have been used.
+
+    Args:
+        wanted: Digits from 0 to 9, in any shape.
+        digits: The images to choose from.
+        generator: Shuffles them.
+
+    Returns:
+        Indices into ``digits``, in the shape of ``wanted``.
+    """
     ids = torch.empty_like(wanted)
     for digit in range(10):
-        pool, places = (digits.labels == digit).nonzero().view(-1), wanted == digit
+        pool = (digits.labels == digit).nonzero().view(-1)
         require(len(pool) > 0, f"A split has no image of the digit {digit}. Raise --data.val_fraction.")
-        ids[places] = pool[torch.randperm(len(pool), generator=generator)][torch.arange(int(places.sum())) % len(pool)]
+        shuffled = pool[torch.randperm(len(pool), generator=generator)]
+        is_digit = wanted == digit
+        ids[is_digit] = shuffled[torch.arange(int(is_digit.sum())) % len(pool)]
     return ids
+
+
+def _decimal_value(columns: list[int]) -> int:
+    """Add up column totals, the most significant first. Python's integers hold sums that would overflow a tensor."""
+    value = 0
+    for column in columns:
+        value = 10 * value + column
+    return value
+
+
+def _luhn_check_digit(payload: list[int]) -> int:
+    luhn = Luhn()
+    return next(digit for digit in range(10) if luhn.deduce([*payload, digit]))

@@ -1,7 +1,6 @@
 """HWF, the handwritten formulas of Li et al. (ICML 2020), on xainano's handwritten math symbols."""
 
 import json
-from collections import defaultdict
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -29,13 +28,15 @@ SOURCE = Source(
 )
 COUNTS = {"train": 10_000, "test": 2_000}
 _FOLDERS = {str(symbol): index for index, symbol in enumerate([*range(1, 10), "+", "-", "times", "div"])}
-_CLEAN_TEST_SHARE = 0.2
+_CLEAN_TEST_FRACTION = 0.2
 
 
 class _Corpus(TypedDict):
+    """The decoded data set, as it is cached. ``slots`` and ``results`` have the keys ``train`` and ``test``."""
+
     images: Tensor  # [distinct images, 1, side, side]: files with the same bytes are one image
     symbols: Tensor  # [distinct images]
-    slots: dict[str, Tensor]
+    slots: dict[str, Tensor]  # [formulas, 7], indices into `images`, padded with ABSENT
     results: dict[str, list[float]]
 
 
@@ -45,9 +46,9 @@ class HWF(Handwriting):
     Args:
         root: The folder that holds ``hwf/``. By default ``NSAI_DATA``.
         split: In the ``published`` split, 77% of the test symbols are copies of training images. The
-            ``clean`` one keeps the formulas, and writes each split's with images of its own.
-        val_fraction: The share of the training formulas that is held out for validation.
-        seed: Draws that share, and the clean split's images.
+            ``clean`` one keeps the formulas, but gives each split images that no other has.
+        val_fraction: The fraction of the training formulas that is held out for validation.
+        seed: Seeds the validation split, and the clean split's images.
     """
 
     side = box = 28
@@ -61,53 +62,70 @@ class HWF(Handwriting):
         **batching: Any,
     ) -> None:
         super().__init__(**batching)
-        self.root, self.split, self.val_fraction, self.seed = root and Path(root), split, val_fraction, seed
+        self.root = Path(root) if root else None
+        self.split = split
+        self.val_fraction = val_fraction
+        self.seed = seed
 
     def load(self, split: Split) -> Examples:
+        """Load one split. Validation is held out from the published training formulas."""
         path = SOURCE.locate(self.root)
-        corpus = cached(f"hwf-{self.side}", files_under(path), lambda: _read(path, self.side))
+        corpus = cached(f"hwf-{self.side}", files_under(path), lambda: _read_corpus(path, self.side))
         part = "test" if split == "test" else "train"
         slots, results = corpus["slots"][part], corpus["results"][part]
         truth = corpus["symbols"][slots].where(slots != ABSENT, ABSENT)
         if self.split == "clean":
-            slots = self._rewritten(truth, corpus["symbols"], split)
-        unlabelled = torch.full_like(slots, ABSENT)
-        examples = Examples(corpus["images"], slots, unlabelled, truth, results, Arithmetic.symbols, range(len(slots)))
-        return (
-            examples
-            if split == "test"
-            else examples.select(held_out(len(slots), self.val_fraction, self.seed)[split == "val"])
+            slots = self._clean_slots(truth, corpus["symbols"], split)
+        examples = Examples(
+            inputs=corpus["images"],
+            slots=slots,
+            labels=torch.full_like(slots, ABSENT),
+            truth=truth,
+            results=results,
+            symbols=Arithmetic.symbols,
+            names=range(len(slots)),
         )
+        if split == "test":
+            return examples
+        train_ids, val_ids = held_out(len(slots), self.val_fraction, self.seed)
+        return examples.select(val_ids if split == "val" else train_ids)
 
-    def _rewritten(self, truth: Tensor, symbols: Tensor, split: Split) -> Tensor:
+    def _clean_slots(self, truth: Tensor, symbols: Tensor, split: Split) -> Tensor:
+        """Divide each symbol's images among the splits, and fill the slots of ``truth`` from this split's part."""
         slots = torch.full_like(truth, ABSENT)
         for symbol in symbols.unique().tolist():
             images = (symbols == symbol).nonzero().view(-1)
-            rest, test = (images[ids] for ids in held_out(len(images), _CLEAN_TEST_SHARE, self.seed))
+            rest, test = (images[ids] for ids in held_out(len(images), _CLEAN_TEST_FRACTION, self.seed))
             train, val = (rest[ids] for ids in held_out(len(rest), self.val_fraction, self.seed))
             pool = {"train": train, "val": val, "test": test}[split].numpy()
-            places = truth == symbol
-            order = np.random.default_rng([self.seed, symbol]).permutation(pool)
-            slots[places] = torch.from_numpy(np.resize(order, int(places.sum())))
+            shuffled = np.random.default_rng([self.seed, symbol]).permutation(pool)
+            is_symbol = truth == symbol
+            slots[is_symbol] = torch.from_numpy(np.resize(shuffled, int(is_symbol.sum())))  # repeats them if need be
         return slots
 
 
-def _read(path: Path, side: int) -> _Corpus:
+def _read_corpus(path: Path, side: int) -> _Corpus:
+    """Read the data set from an archive or a folder, and report any fault as a damaged copy."""
     try:
-        # Images are named by folder and file, as the formulas name them; the two lists by file alone.
-        files = {
-            "/".join(name.split("/")[-1 if name.endswith(".json") else -2 :]): data for name, data in members(path)
-        }
-        return _checked(files, side)
+        files = {_short_name(name): contents for name, contents in members(path)}
+        return _parse_corpus(files, side)
     except KeyError as error:
         raise SOURCE.damaged(path, f"it lacks {error}") from None
     except (*DAMAGE, ValueError, TypeError, UserError) as error:
         raise SOURCE.damaged(path, str(error).splitlines()[0].rstrip(":.")) from None
 
 
-def _checked(files: dict[str, bytes], side: int) -> _Corpus:
-    numbers: dict[tuple[int, bytes], int] = defaultdict(lambda: len(numbers))
-    knowledge, slots, results = Arithmetic(), {}, {}
+def _short_name(path: str) -> str:
+    """Name a list of formulas by its file alone, and an image by folder and file, as the formulas do."""
+    parts = path.split("/")
+    return parts[-1] if path.endswith(".json") else "/".join(parts[-2:])
+
+
+def _parse_corpus(files: dict[str, bytes], side: int) -> _Corpus:
+    """Decode the formulas and their images. There is no published hash, so each formula is checked by its value."""
+    knowledge = Arithmetic()
+    image_ids: dict[tuple[int, bytes], int] = {}  # by symbol and contents
+    slots, results = {}, {}
     for part, count in COUNTS.items():
         formulas = json.loads(files[f"expr_{part}.json"])
         if len(formulas) != count:
@@ -118,7 +136,9 @@ def _checked(files: dict[str, bytes], side: int) -> _Corpus:
             value = knowledge.deduce([knowledge.symbols[symbol] for symbol, _ in images])
             if formula["res"] is None or not matches(value, formula["res"], knowledge.tolerance):
                 raise ValueError(f"the images of {formula['id']} do not give its result")
-            rows.append([numbers[image] for image in images])
-        slots[part], results[part] = padded(rows), [float(formula["res"]) for formula in formulas]
-    pixels = 255 - torch.stack([read_image(data, side, channels=1) for _, data in numbers])
-    return _Corpus(images=pixels, symbols=torch.tensor([symbol for symbol, _ in numbers]), slots=slots, results=results)
+            rows.append([image_ids.setdefault(image, len(image_ids)) for image in images])
+        slots[part] = padded(rows)
+        results[part] = [float(formula["res"]) for formula in formulas]
+    dark_on_bright = torch.stack([read_image(contents, side, channels=1) for _, contents in image_ids])
+    symbols = torch.tensor([symbol for symbol, _ in image_ids])
+    return _Corpus(images=255 - dark_on_bright, symbols=symbols, slots=slots, results=results)

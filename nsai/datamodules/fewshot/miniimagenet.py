@@ -21,7 +21,7 @@ LISTS = "https://github.com/twitter-research/meta-learning-lstm/tree/master/data
 SOURCE = Source("miniimagenet", ["train.csv", "miniimagenet_84_1of3.tar.gz", "miniimagenet.zip"], LISTS)
 
 _IMAGE_NAME = re.compile(r"n\d{16}\.jpg")
-_CLASS_LETTERS = 9  # a file's name starts with its WordNet id
+_WORDNET_ID_LENGTH = 9  # a file's name starts with the WordNet id of its class
 
 
 class MiniImageNet(Benchmark):
@@ -41,23 +41,33 @@ class MiniImageNet(Benchmark):
         self.root = root
 
     def load(self, split: Split) -> ImageSet:
+        """Load the images that the split's CSV file lists. They are decoded once, and then cached."""
         folder = SOURCE.locate(self.root).parent
         files = files_under(folder)
         images, names = cached(f"miniimagenet-{split}", files, lambda: self._decode(folder, files, split))
-        classes, labels = np.unique([name[:_CLASS_LETTERS] for name in names], return_inverse=True)
+        classes, labels = np.unique([name[:_WORDNET_ID_LENGTH] for name in names], return_inverse=True)
         return ImageSet(images, torch.from_numpy(labels), classes.tolist(), names)
 
     def _decode(self, folder: Path, files: list[Path], split: Split) -> tuple[Tensor, list[str]]:
-        found: dict[str, Path | bytes] = {file.name: file for file in files}
-        for archive in files:
-            if archive.name.endswith((".zip", ".tar", ".tar.gz", ".tgz")):
-                try:
-                    found = {Path(name).name: contents for name, contents in members(archive)} | found
-                except DAMAGE as error:
-                    raise UserError(f"{archive} cannot be unpacked ({error}). Replace it.") from None
+        """Return the split's images and their file names."""
+        found = _files_by_name(files)
         listing = found.get(f"{split}.csv", b"")
-        names = _IMAGE_NAME.findall((listing if isinstance(listing, bytes) else listing.read_bytes()).decode("latin-1"))
+        if isinstance(listing, Path):
+            listing = listing.read_bytes()
+        names = _IMAGE_NAME.findall(listing.decode("latin-1"))
         require(bool(names), f"{folder} has no {split}.csv that lists images. Get it from {LISTS}.")
         missing = [name for name in names if name not in found]
         require(not missing, f"{folder} lacks {len(missing)} images of {split}.csv, such as {missing[:1]}. Add them.")
         return decoded([found[name] for name in names], self.read), names
+
+
+def _files_by_name(files: list[Path]) -> dict[str, Path | bytes]:
+    """Map each file name to a loose file's path or else to its contents in an archive. Folders are ignored."""
+    found: dict[str, Path | bytes] = {file.name: file for file in files}
+    for archive in files:
+        if archive.name.endswith((".zip", ".tar", ".tar.gz", ".tgz")):
+            try:
+                found = {Path(name).name: contents for name, contents in members(archive)} | found
+            except DAMAGE as error:
+                raise UserError(f"{archive} cannot be unpacked ({error}). Replace it.") from None
+    return found

@@ -1,5 +1,6 @@
 """Omniglot, by Brenden Lake, Ruslan Salakhutdinov and Joshua Tenenbaum, in the split of Vinyals et al. (2016)."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ FIRST_TEST_CHARACTER = "Gurmukhi/character42"  # test classes run from here to t
 
 
 class Omniglot(Benchmark):
-    """Handwritten characters at 28×28, bright on dark. Each quarter turn of a character is a class of its own.
+    """Handwritten characters at 28×28, bright on dark. Each rotation by a multiple of 90° is a class of its own.
 
     Args:
         root: The folder of data sets; by default ``NSAI_DATA``, or else a download.
@@ -37,29 +38,40 @@ class Omniglot(Benchmark):
 
     def __init__(self, root: Path | None = None, mirrored: bool = False, **shared: Any) -> None:
         super().__init__(**shared)
-        self.root, self.mirrored = root, mirrored
+        self.root = root
+        self.mirrored = mirrored
 
     def read(self, source: Path | bytes) -> Tensor:
+        """Decode one drawing and invert it, because the published ones are dark on bright."""
         return 255 - super().read(source)
 
     def load(self, split: Split) -> ImageSet:
-        parts = {part: self._drawings(part) for part in PARTS}
-        characters = np.array([character for _, owners in parts.values() for character in owners])
-        chosen = np.array([_split_of(part, owner) == split for part, (_, owners) in parts.items() for owner in owners])
-        drawings = torch.cat([images for images, _ in parts.values()])[chosen]
-        names, labels = np.unique(characters[chosen], return_inverse=True)
+        """Load the characters of one split, with their rotations and any mirror images as further classes."""
+        drawings, characters = self._drawings_of_split(split)
+        names, labels = np.unique(characters, return_inverse=True)
 
-        variants = {f"rot{90 * turns:03}": drawings.rot90(turns, (2, 3)) for turns in range(4)}
+        variants = {f"rot{90 * quarters:03}": drawings.rot90(quarters, (2, 3)) for quarters in range(4)}
         if self.mirrored and split == "train":
             variants |= {f"{name}/mirrored": images.flip(3) for name, images in variants.items()}
         return ImageSet(
-            torch.cat(list(variants.values())),
-            torch.cat([torch.from_numpy(labels) + place * len(names) for place in range(len(variants))]),
-            [f"{name}/{variant}" for variant in variants for name in names],
+            images=torch.cat(list(variants.values())),
+            labels=torch.cat([torch.from_numpy(labels) + index * len(names) for index in range(len(variants))]),
+            classes=[f"{name}/{variant}" for variant in variants for name in names],
         )
 
-    def _drawings(self, part: str) -> tuple[Tensor, list[str]]:
-        """The images, and each one's ``alphabet/character``."""
+    def _drawings_of_split(self, split: Split) -> tuple[Tensor, list[str]]:
+        """Gather a split's images and their characters. Vinyals's splits cut across the two published archives."""
+        drawings: list[Tensor] = []
+        characters: list[str] = []
+        for part in PARTS:
+            images, part_characters = self._drawings_of_part(part)
+            in_split = [_split_of(part, character) == split for character in part_characters]
+            drawings.append(images[np.array(in_split)])
+            characters.extend(itertools.compress(part_characters, in_split))
+        return torch.cat(drawings), characters
+
+    def _drawings_of_part(self, part: str) -> tuple[Tensor, list[str]]:
+        """Return the images of one published archive, and each one's ``alphabet/character``."""
         digest, count = PARTS[part]
         source = Source("omniglot", [f"{part}.zip", part], f"{PUBLISHER}/{part}.zip", f"md5:{digest}")
         path = source.locate(self.root)
@@ -71,8 +83,8 @@ class Omniglot(Benchmark):
                 raise source.damaged(path, f"it cannot be unpacked ({error})") from None
             if len(files) != count:
                 raise source.damaged(path, f"it holds {len(files)} drawings, not {count}")
-            owners = ["/".join(name.split("/")[-3:-1]) for name, _ in files]
-            return decoded([contents for _, contents in files], self.read), owners
+            characters = ["/".join(name.split("/")[-3:-1]) for name, _ in files]
+            return decoded([contents for _, contents in files], self.read), characters
 
         return cached(f"omniglot-{part}", files_under(path), decode)
 
