@@ -1,20 +1,13 @@
-"""Scale the inputs of a network."""
-
-import math
-
 import torch
 from torch import Tensor, nn
 
-_MAX_IMAGES_MEASURED = 2048
+_SAMPLE = 2048
 
 
 class Standardize(nn.Module):
-    """Gives each channel or feature zero mean and unit variance: ``(x − mean) / spread``.
+    """Gives each channel or feature zero mean and unit variance, by statistics kept with the weights.
 
-    The statistics are buffers, so they are saved with the weights. They are 0 and 1 until `measure` is called.
-
-    Args:
-        shape: The shape of one input, with the channels or features first.
+    Inputs are ``[batch, channels, ...]``. Bytes are first scaled to [0, 1].
     """
 
     mean: Tensor
@@ -22,25 +15,20 @@ class Standardize(nn.Module):
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        channels, *spatial = shape
-        per_channel = [channels] + [1] * len(spatial)
+        per_channel = (shape[0], *[1] * (len(shape) - 1))
         self.register_buffer("mean", torch.zeros(per_channel))
         self.register_buffer("spread", torch.ones(per_channel))
 
     def measure(self, inputs: Tensor) -> None:
-        """Set the statistics from ``[count, channels, ...]`` inputs. A constant channel gets a spread of 1."""
-        if inputs.ndim > 2:  # images have so many pixels that an evenly spaced sample is enough
-            inputs = inputs[:: math.ceil(len(inputs) / _MAX_IMAGES_MEASURED)]
-        by_channel = as_float(inputs).transpose(0, 1).flatten(1)
-        spread, mean = torch.std_mean(by_channel, dim=1, correction=0)
+        if inputs.ndim > 2:  # an image has pixels enough for a sample to do
+            inputs = inputs[:: -(-len(inputs) // _SAMPLE)]
+        spread, mean = torch.std_mean(as_float(inputs).transpose(0, 1).flatten(1), dim=1, correction=0)
         self.mean.copy_(mean.view_as(self.mean))
         self.spread.copy_(spread.where(spread > 0, 1).view_as(self.spread))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Standardise ``[batch, channels, ...]`` inputs. Bytes are first scaled to [0, 1]."""
         return (as_float(inputs) - self.mean).div_(self.spread)
 
 
 def as_float(inputs: Tensor) -> Tensor:
-    """Convert inputs to floats. Bytes are taken as pixels, and scaled to [0, 1]."""
     return inputs / 255 if inputs.dtype == torch.uint8 else inputs.float()
