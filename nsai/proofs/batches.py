@@ -1,4 +1,4 @@
-"""What the steps of the proof models take and return."""
+"""The types that the training and validation steps of the proof models take and return."""
 
 from collections.abc import Iterator, Sequence
 from typing import Generic, TypedDict, TypeVar
@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 class Batch(Generic[T]):
-    """Problems or examples. It is no list, which Lightning and DDP would search for tensors, corpus and all."""
+    """A batch of problems or of training examples.
+
+    It is not a list, because Lightning and DDP search lists for tensors, and would walk through the whole corpus.
+    """
 
     def __init__(self, items: Sequence[T]) -> None:
         self.items = items
@@ -25,16 +28,24 @@ class Batch(Generic[T]):
 
 
 class TrainingOutput(TypedDict):
+    """A training step returns its scalar loss."""
+
     loss: Tensor
 
 
 class ProverOutput(TypedDict):
+    """The prover's validation step returns a proof for each problem."""
+
     proofs: list[Proof]
 
 
 class RetrieverOutput(TypedDict):
+    """The retriever's validation step returns the candidate leaf sets of each problem."""
+
     chosen: list[Chosen]
 
 
 class ScorerOutput(TypedDict):
-    scores: Tensor  # [pairs], from 0 to 1
+    """The validation step of the Verifier or the Navigator returns ``[pairs]`` scores from 0 to 1."""
+
+    scores: Tensor

@@ -1,4 +1,9 @@
-"""The Entailer, which proposes the next step of a proof."""
+"""The Entailer, which proposes the next step of a proof.
+
+There are two kinds. `TextEntailer` has T5 write the whole step, and `PointingEntailer` chooses the premises with a
+small network and has T5 write only the conclusion. Both propose in two stages, `Entailer.draft` and then
+`Entailer.propose`, so that the search can drop an unlikely step before T5 runs.
+"""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -12,29 +17,44 @@ from nsai.proofs.examples import StepExample
 from nsai.proofs.models.chooser import Chooser
 from nsai.proofs.models.set_scorer import Question
 from nsai.proofs.models.words import stems_of
-from nsai.proofs.models.writer import MOST_SENTENCES, Mark, Piece, Prompt, Writer, Written
+from nsai.proofs.models.writer import MAX_SENTENCES, AnswerCache, Mark, Piece, Pieces, Writer
 from nsai.proofs.trees import Sentences, Step
 
 
 class Draft(NamedTuple):
-    """What is known of a next step before anything is written."""
+    """What is known about a next step before T5 writes anything.
+
+    Attributes:
+        question: The goal, and the sentences that the step may use.
+        premises: The premises, if they are chosen already.
+        p: An upper bound on the probability P of any step that is written from this draft.
+    """
 
     question: Question
     premises: Sentences = ()
-    p: float = 1.0  # the most that its P can be
+    p: float = 1.0
 
 
 class Proposal(NamedTuple):
+    """A step that the Entailer has written, with its probability P."""
+
     step: Step
     p: float
 
 
 class Malformed(NamedTuple):
+    """Stands in for a proposal that was rejected. The reason is one of the search's `REASONS`."""
+
     reason: str
 
 
 class Entailer(nn.Module, ABC):
-    """Writes steps with a T5 model, its ``writer``."""
+    """The base class of the models that propose steps. Its ``writer`` is a T5 model.
+
+    Args:
+        name: A T5 model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
+        dropout: T5's dropout rate.
+    """
 
     def __init__(self, name: str, dropout: float) -> None:
         super().__init__()
@@ -45,60 +65,75 @@ class Entailer(nn.Module, ABC):
         self.writer.loaded()
 
     @abstractmethod
-    def loss(self, lessons: Sequence[StepExample]) -> dict[str, Tensor]:
-        """The named parts of the loss."""
+    def loss(self, examples: Sequence[StepExample]) -> dict[str, Tensor]:
+        """Compute the training loss, as named scalars that are to be added up."""
 
     def draft(self, questions: Sequence[Question], beams: int) -> list[list[Draft]]:
-        """For each question, the drafts that `propose` can write out."""
+        """Return up to ``beams`` drafts for each question. By default there is one, which leaves everything open."""
         return [[Draft(question)] for question in questions]
 
     @abstractmethod
     def propose(
-        self, drafts: Sequence[Draft], beams: int, wordings: int, written: Written
+        self, drafts: Sequence[Draft], beams: int, wordings: int, cache: AnswerCache
     ) -> list[list[Proposal | Malformed]]:
-        """Each draft's steps. ``written`` holds what this search has generated so far."""
+        """Write the drafts out as steps.
+
+        Args:
+            drafts: Some of the results of `draft`.
+            beams: How many steps to write for a draft whose premises are open.
+            wordings: How many conclusions to write for a draft whose premises are chosen.
+            cache: What T5 has written so far in this search. New answers are added to it.
+
+        Returns:
+            Each draft's steps, with a `Malformed` in place of each answer that is not a step.
+        """
 
 
 class TextEntailer(Entailer):
-    """The source's Entailer. It reads the whole state as text, and writes the premises' ids and the conclusion.
+    """The paper's Entailer. T5 reads the goal and the numbered pool, and writes the premises' numbers and a conclusion.
+
+    P is the geometric mean of the probabilities of the tokens that it writes.
 
     Args:
         name: A T5 model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
-        dropout: T5's.
+        dropout: T5's dropout rate.
     """
 
     def __init__(self, name: str = "google/flan-t5-small", dropout: float = 0.0) -> None:
         super().__init__(name, dropout)
 
-    def loss(self, lessons: Sequence[StepExample]) -> dict[str, Tensor]:
-        prompts, answers = [], []
-        for (question, _), step in lessons:
+    def loss(self, examples: Sequence[StepExample]) -> dict[str, Tensor]:
+        """Return T5's cross-entropy per token, under the name ``writing``."""
+        prompts = []
+        answers = []
+        for (question, _), step in examples:
+            premise_numbers = sorted(map(question.pool.index, step.premises))
             prompts.append(_prompt(question.goal, question.pool))
-            premises = sorted(map(question.pool.index, step.premises))
-            answers.append((*premises, *_ending(step, question)))
+            answers.append((*premise_numbers, *_conclusion_pieces(step, question)))
         return {"writing": self.writer.loss(prompts, answers)}
 
     def propose(
-        self, drafts: Sequence[Draft], beams: int, wordings: int, written: Written
+        self, drafts: Sequence[Draft], beams: int, wordings: int, cache: AnswerCache
     ) -> list[list[Proposal | Malformed]]:
+        """Write ``beams`` whole steps for each draft."""
         questions = [draft.question for draft in drafts]
         prompts = [_prompt(question.goal, question.pool) for question in questions]
-        self.writer.write(prompts, beams, written)
+        self.writer.write(prompts, beams, cache)
         return [
-            [_parsed(answer, question, p) for answer, p in written[prompt]]
+            [_parse_step(answer, question, p) for answer, p in cache[prompt]]
             for question, prompt in zip(questions, prompts, strict=True)
         ]
 
 
 class PointingEntailer(Entailer):
-    """A `Chooser` picks the premises, and T5 writes the conclusion from those, the hypothesis and some key words.
+    """A `Chooser` picks the premises, and T5 writes the conclusion from those, the hypothesis and some keywords.
 
-    So each premise exists, the beams differ in their premises, and the inputs are short. P is the premises'
-    probability times the conclusion's.
+    So every premise exists, the beams differ in their premises, and T5's inputs are short. P is the premises'
+    probability times the geometric mean of the probabilities of the conclusion's tokens.
 
     Args:
         name: A T5 model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
-        dropout: T5's.
+        dropout: T5's dropout rate.
         encoder: The frozen sentence encoder beneath the chooser.
     """
 
@@ -112,63 +147,81 @@ class PointingEntailer(Entailer):
         self.chooser = Chooser(encoder, sees_rest=True)
 
     def loaded(self) -> None:
+        """Fetch the pretrained weights and build the chooser, unless a state dict has supplied them."""
         super().loaded()
         self.chooser.loaded()
 
-    def loss(self, lessons: Sequence[StepExample]) -> dict[str, Tensor]:
+    def loss(self, examples: Sequence[StepExample]) -> dict[str, Tensor]:
+        """Return the chooser's loss as ``choosing`` and T5's as ``writing``. One that has no examples is left out."""
         losses = {}
-        if choices := [choice for choice, _ in lessons if len(choice.question.pool) > 2]:
+        # A step takes at least two premises, so a pool of two leaves no choice.
+        choices = [example.choice for example in examples if len(example.choice.question.pool) > 2]
+        if choices:
             losses["choosing"] = self.chooser.loss(choices)
-        if unfinished := [(question, step) for (question, _), step in lessons if not _is_all(step.premises, question)]:
-            prompts = [_writing_prompt(step.premises, question) for question, step in unfinished]
-            losses["writing"] = self.writer.loss(prompts, [_ending(step, question) for question, step in unfinished])
+
+        prompts = []
+        answers = []
+        for (question, _), step in examples:
+            if not _uses_whole_pool(step.premises, question):
+                prompts.append(_conclusion_prompt(step.premises, question))
+                answers.append(_conclusion_pieces(step, question))
+        if prompts:
+            losses["writing"] = self.writer.loss(prompts, answers)
         return losses
 
     def draft(self, questions: Sequence[Question], beams: int) -> list[list[Draft]]:
+        """Choose up to ``beams`` sets of premises for each question."""
         return [
-            [
-                Draft(question, _in_pool_order(premises, question), chance)
-                for premises, chance in chosen.likeliest(beams)
-            ]
+            [Draft(question, _in_pool_order(premises, question), p) for premises, p in chosen.likeliest(beams)]
             for question, chosen in zip(questions, self.chooser.choose(questions), strict=True)
         ]
 
     def propose(
-        self, drafts: Sequence[Draft], beams: int, wordings: int, written: Written
+        self, drafts: Sequence[Draft], beams: int, wordings: int, cache: AnswerCache
     ) -> list[list[Proposal | Malformed]]:
-        prompts = [
-            () if _is_all(premises, asked) else _writing_prompt(premises, asked) for asked, premises, _ in drafts
-        ]
-        self.writer.write(list(filter(None, prompts)), wordings, written)
-        endings = (written[prompt] if prompt else [((Mark.DONE,), 1.0)] for prompt in prompts)
-        return [
-            [_ended(premises, ending, question, chance * p) for ending, p in own]
-            for (question, premises, chance), own in zip(drafts, endings, strict=True)
-        ]
+        """Write ``wordings`` conclusions for each draft. One that uses the whole pool just concludes the goal."""
+        prompts = {
+            position: _conclusion_prompt(draft.premises, draft.question)
+            for position, draft in enumerate(drafts)
+            if not _uses_whole_pool(draft.premises, draft.question)
+        }
+        self.writer.write(list(prompts.values()), wordings, cache)
+        proposals = []
+        for position, (question, premises, premises_p) in enumerate(drafts):
+            answers = cache[prompts[position]] if position in prompts else [((Mark.DONE,), 1.0)]
+            proposals.append([_parse_conclusion(answer, premises, question, premises_p * p) for answer, p in answers])
+        return proposals
 
 
-def _prompt(goal: str, sentences: Sequence[str]) -> Prompt:
+def _prompt(goal: str, sentences: Sequence[str]) -> Pieces:
+    """Build ``GOAL goal 0 sentence 1 sentence ...``."""
     require(
-        len(sentences) <= MOST_SENTENCES,
-        f"The Entailer reads up to {MOST_SENTENCES} sentences, and {goal!r} has {len(sentences)}. Use a retriever.",
+        len(sentences) <= MAX_SENTENCES,
+        f"The Entailer reads up to {MAX_SENTENCES} sentences, and {goal!r} has {len(sentences)}. Use a retriever.",
     )
-    return (Mark.GOAL, goal, *(piece for number, text in enumerate(sentences) for piece in (number, text)))
+    return (Mark.GOAL, goal, *itertools.chain.from_iterable(enumerate(sentences)))
 
 
-def _writing_prompt(premises: Sentences, question: Question) -> Prompt:
-    """It ends with the premises' words that the goal or another sentence has too, which a conclusion mostly keeps."""
+def _conclusion_prompt(premises: Sentences, question: Question) -> Pieces:
+    """Build ``GOAL goal 0 premise 1 premise ... KEYWORDS keywords``.
+
+    The keywords are the premises' words that the goal or another sentence of the pool has too. Later steps need
+    them, so a conclusion mostly keeps them.
+    """
     premises = _in_pool_order(premises, question)
-    wanted = {stem for text in (question.goal, *question.pool) if text not in premises for stem in stems_of(text)}
-    words = dict.fromkeys(word for text in premises for word in text.split() if wanted.intersection(stems_of(word)))
-    return (*_prompt(question.goal, premises), Mark.KEEP, " ".join(words))
+    others = [text for text in (question.goal, *question.pool) if text not in premises]
+    other_stems = {stem for text in others for stem in stems_of(text)}
+    keywords = [word for text in premises for word in text.split() if other_stems.intersection(stems_of(word))]
+    return (*_prompt(question.goal, premises), Mark.KEYWORDS, " ".join(dict.fromkeys(keywords)))
 
 
-def _ending(step: Step, question: Question) -> Prompt:
-    return (Mark.DONE,) if step.conclusion == question.goal else (Mark.SO, step.conclusion)
+def _conclusion_pieces(step: Step, question: Question) -> Pieces:
+    """Build the end of an answer: ``DONE`` if the step concludes the goal, and else ``CONCLUSION text``."""
+    return (Mark.DONE,) if step.conclusion == question.goal else (Mark.CONCLUSION, step.conclusion)
 
 
-def _is_all(premises: Sentences, question: Question) -> bool:
-    """A step that leaves nothing over can only end the proof."""
+def _uses_whole_pool(premises: Sentences, question: Question) -> bool:
+    """Return whether a step leaves no sentence over, in which case it can only end the proof."""
     return len(premises) == len(question.pool)
 
 
@@ -176,18 +229,22 @@ def _in_pool_order(premises: Sentences, question: Question) -> Sentences:
     return tuple(text for text in question.pool if text in premises)
 
 
-def _parsed(answer: Sequence[Piece], question: Question, p: float) -> Proposal | Malformed:
+def _parse_step(answer: Sequence[Piece], question: Question, p: float) -> Proposal | Malformed:
+    """Read an answer that has the premises' numbers and then a conclusion."""
     numbers = list(itertools.takewhile(lambda piece: isinstance(piece, int), answer))
     if any(number not in range(len(question.pool)) for number in numbers):
         return Malformed("unknown_premise")
     premises = tuple(text for number, text in enumerate(question.pool) if number in numbers)
-    return _ended(premises, answer[len(numbers) :], question, p)
+    return _parse_conclusion(answer[len(numbers) :], premises, question, p)
 
 
-def _ended(premises: Sentences, ending: Sequence[Piece], question: Question, p: float) -> Proposal | Malformed:
-    match ending:
+def _parse_conclusion(
+    pieces: Sequence[Piece], premises: Sentences, question: Question, p: float
+) -> Proposal | Malformed:
+    """Read what `_conclusion_pieces` builds."""
+    match pieces:
         case [Mark.DONE]:
             return Proposal(Step(premises, question.goal), p)
-        case [Mark.SO, str(conclusion)]:
+        case [Mark.CONCLUSION, str(conclusion)]:
             return Proposal(Step(premises, conclusion), p)
     return Malformed("bad_syntax")

@@ -1,4 +1,9 @@
-"""Problems, steps and proofs. A node of a tree is its text."""
+"""Problems, steps and proofs.
+
+A proof is an entailment tree, stored as a sequence of steps in which each step comes after those that it needs. A
+node is identified by its text, so a premise that equals an earlier conclusion is that conclusion. Ids such as
+``sent1`` matter only in files.
+"""
 
 import functools
 import zlib
@@ -12,6 +17,8 @@ Sentences = tuple[str, ...]
 
 
 class Step(NamedTuple):
+    """One inference, in which the premises together entail the conclusion."""
+
     premises: Sentences
     conclusion: str
 
@@ -20,9 +27,9 @@ class Facts:
     """The sentences that a proof may start from.
 
     Attributes:
-        by_id: Each id's text.
-        texts: Each text once.
-        id_of: Each text's first id.
+        by_id: The text of each id.
+        texts: The distinct texts, in order.
+        id_of: The id of each text. A text that is listed twice has its first id.
     """
 
     def __init__(self, by_id: Mapping[str, str]) -> None:
@@ -32,20 +39,25 @@ class Facts:
         self.texts: Sentences = tuple(dict.fromkeys(self.by_id.values()))
 
     def official_id(self, text: str) -> str:
-        """``sentN``, where N is the text's place among the sentences."""
-        return f"sent{self._places[text]}"
+        """Return the text's id in EntailmentBank's notation: ``sentN``, where N is its position, counted from 1."""
+        return f"sent{self._positions[text]}"
 
     @functools.cached_property
-    def _places(self) -> dict[str, int]:
-        return {text: place for place, text in reversed(list(enumerate(self.by_id.values(), start=1)))}
+    def _positions(self) -> dict[str, int]:
+        positions: dict[str, int] = {}
+        for position, text in enumerate(self.by_id.values(), start=1):
+            positions.setdefault(text, position)
+        return positions
 
     @functools.cached_property
     def checksum(self) -> str:
-        """Tells a scorer whether predictions were made from these sentences."""
-        return f"{zlib.crc32(chr(10).join(self.by_id.values()).encode()):08x}"
+        """The CRC-32 of the texts, by which a scorer can tell whether predictions were made from these sentences."""
+        joined = "\n".join(self.by_id.values())
+        return f"{zlib.crc32(joined.encode()):08x}"
 
     @classmethod
     def numbered(cls, texts: Iterable[str]) -> "Facts":
+        """Give the texts the ids ``sent1``, ``sent2`` and so on."""
         require(not isinstance(texts, str), "Give a list of sentences, not one text.")
         return cls({f"sent{number}": text for number, text in enumerate(texts, start=1)})
 
@@ -54,10 +66,11 @@ class Reference(NamedTuple):
     """A gold proof as the official scorer takes it.
 
     Attributes:
-        proof: In the official notation.
-        sentences: What its ids stand for.
+        hypothesis: The sentence that it proves.
+        proof: Its steps in the official notation, such as ``sent1 & sent2 -> int1: text; int1 & sent3 -> hypothesis``.
+        sentences: Each leaf's text by its id.
         intermediates: Each conclusion's text by its id, the hypothesis among them.
-        by_text: Whether a prediction has other sentences than the proof, so that leaves are compared by their text.
+        by_text: Whether leaves are compared by text instead of by id, because predictions use other sentences.
     """
 
     hypothesis: str
@@ -72,7 +85,11 @@ class Problem:
     """A hypothesis to prove from facts.
 
     Attributes:
-        steps: The gold proof, if there is one, each step after those that it needs. The last gives the hypothesis.
+        id: The name under which its prediction is reported.
+        hypothesis: The sentence to prove.
+        facts: The sentences that the proof may start from.
+        steps: The gold proof, if there is one. Its last step concludes the hypothesis.
+        reference: The same proof in the form that the official scorer takes.
     """
 
     id: str | int
@@ -101,9 +118,11 @@ class Proof:
     """A well-formed tree, whose last step concludes the hypothesis.
 
     Attributes:
+        problem: What was to be proved.
+        steps: The tree's steps, with their scores.
         confidence: The score that the search chose it by, from 0 to 1.
-        cut_off: The search found no end, so the last step just joins what there was.
-        weak: A step is poorly supported.
+        cut_off: Whether the search found no end, so that the last step just joins the sentences that were left.
+        weak: Whether a step scored below the search's ``weak_below``.
         candidates: Every step that the search scored for this problem.
         rejections: How many proposals it dropped, by reason.
         retrieved: The likeliest facts, if there is a retriever.
@@ -120,7 +139,7 @@ class Proof:
 
 
 def leaves_of(steps: Sequence[Step | ScoredStep]) -> Sentences:
-    """The premises that no earlier step concluded, in the order of their first use."""
+    """Return the premises that no earlier step concluded, in the order of their first use."""
     leaves: dict[str, None] = {}
     concluded = set()
     for step in steps:
@@ -130,8 +149,9 @@ def leaves_of(steps: Sequence[Step | ScoredStep]) -> Sentences:
 
 
 def needed_steps(steps: Sequence[Step | ScoredStep]) -> list[int]:
-    """The positions of the last step and of those that it rests on."""
-    wanted, positions = {steps[-1].conclusion}, []
+    """Return the positions of the last step and of all the steps that it rests on, in ascending order."""
+    wanted = {steps[-1].conclusion}
+    positions = []
     for position in reversed(range(len(steps))):
         if steps[position].conclusion in wanted:
             wanted.remove(steps[position].conclusion)
@@ -141,5 +161,5 @@ def needed_steps(steps: Sequence[Step | ScoredStep]) -> list[int]:
 
 
 def subtrees(steps: Sequence[Step]) -> list[tuple[Step, ...]]:
-    """For each step, the proof of its conclusion."""
+    """Return, for each step, the steps that prove its conclusion. The last entry is the whole tree."""
     return [tuple(steps[n] for n in needed_steps(steps[: last + 1])) for last in range(len(steps))]

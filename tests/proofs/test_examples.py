@@ -14,8 +14,8 @@ TREE = Problem(
 )
 
 
-def many(examples):
-    return list(examples.draw([TREE] * 200, Random(0)))
+def many(generator):
+    return list(generator.draw([TREE] * 200, Random(0)))
 
 
 def spelled(premises, conclusion):
@@ -23,22 +23,22 @@ def spelled(premises, conclusion):
 
 
 def test_each_step_is_taught_in_both_orders_with_shuffled_sentences():
-    lessons = many(EntailerExamples(subgoals=False))
-    assert Counter(lesson.step for lesson in lessons) == dict.fromkeys(TREE.steps, 200)
-    states = {(spelled(question.pool, question.goal), answers) for (question, answers), _ in lessons}
+    examples = many(EntailerExamples(subgoals=False))
+    assert Counter(example.step for example in examples) == dict.fromkeys(TREE.steps, 200)
+    states = {(spelled(question.pool, question.goal), answers) for (question, answers), _ in examples}
     assert states == {
         ("abcd>H", (("a", "b"), ("c", "d"))),
         ("cdi>H", (("c", "d"),)),
         ("abj>H", (("a", "b"),)),
         ("ij>H", (("i", "j"),)),
     }
-    assert len({lesson.choice.question.pool for lesson in lessons[::3]}) == 24
+    assert len({example.choice.question.pool for example in examples[::3]}) == 24
 
 
 def test_the_sources_form_keeps_used_premises_and_expands_steps():
-    lessons = many(EntailerExamples(subgoals=False, distractors=True, keep_used=True, expand=0.5))
-    assert all(set("abcdz") <= set(lesson.choice.question.pool) >= set(lesson.step.premises) for lesson in lessons)
-    assert {spelled(*lesson.step) for lesson in lessons} == {"ab>i", "cd>j", "ij>H", "abj>H", "cdi>H"}
+    examples = many(EntailerExamples(subgoals=False, distractors=True, keep_used=True, expand=0.5))
+    assert all(set("abcdz") <= set(example.choice.question.pool) >= set(example.step.premises) for example in examples)
+    assert {spelled(*example.step) for example in examples} == {"ab>i", "cd>j", "ij>H", "abj>H", "cdi>H"}
 
 
 def test_subtrees_are_goals():

@@ -28,7 +28,7 @@ class Scripted:
         usable = ([step for step in self.steps if set(step[0]) <= set(question.pool)] for question in questions)
         return [[Draft(step, p=step[2]) for step in steps] for steps in usable]
 
-    def propose(self, drafts, beams, wordings, written):
+    def propose(self, drafts, beams, wordings, cache):
         return [[Proposal(Step(tuple(premises), text), p)] for (premises, text, p), *_ in drafts]
 
 
@@ -60,7 +60,7 @@ def test_a_step_scores_as_in_the_source():
 @pytest.mark.parametrize(
     ("weights", "best"), [({"v": 0, "r": 0}, "x"), ({"p": 0, "r": 0}, "y"), ({"p": 0, "v": 0}, "x")]
 )
-def test_a_weight_of_nought_takes_a_score_out(weights, best):
+def test_a_weight_of_zero_takes_a_score_out(weights, best):
     verifier, navigator = scorer({"x": 0.2, "y": 0.7}, 1), scorer({"x": 0.9, "y": 0.6}, 0)
     [proof] = ProofSearch(TWO_WAYS, verifier, navigator, settings=SearchSettings(trees=1, **weights))([PROBLEM])
     assert conclusions(proof) == f"{best}h"
@@ -105,7 +105,7 @@ def test_proofs_advance_together_and_no_pair_is_scored_twice():
 
 @pytest.mark.parametrize("blend", ["sum", "product"])
 @pytest.mark.parametrize("trees", [1, 3])
-def test_passing_over_hopeless_steps_finds_the_same_proofs(blend, trees):
+def test_branch_and_bound_finds_the_same_proofs_as_the_exhaustive_search(blend, trees):
     problem, scored = Problem(1, "h", Facts.numbered(list("abcde"))), Counter()
     for rng in map(random.Random, range(30)):
         steps = [(rng.sample("abcdewxyz", 2), rng.choice("wxyzwxyzh"), rng.random()) for _ in range(60)]
@@ -154,7 +154,7 @@ class Erratic:
 
     draft = Entailer.draft
 
-    def propose(self, drafts, beams, wordings, written):
+    def propose(self, drafts, beams, wordings, cache):
         return [[self.step(draft.question.pool) for _ in range(beams)] for draft in drafts]
 
     def step(self, pool):

@@ -1,4 +1,4 @@
-"""EntailmentBank, version 3, by Dalvi, Jansen, Tafjord, Xie, Smith, Pipatanangkura and Clark (2021)."""
+"""A reader for EntailmentBank, version 3, by Dalvi, Jansen, Tafjord, Xie, Smith, Pipatanangkura and Clark (2021)."""
 
 import functools
 import json
@@ -23,7 +23,11 @@ _PLACEHOLDER = "ET_addon:0"
 
 
 class Bank:
-    """Reads the copy in ``root/entailmentbank``. By default, ``root`` is ``NSAI_DATA``."""
+    """Reads EntailmentBank's problems and corpus from the copy in ``root/entailmentbank``.
+
+    Args:
+        root: The folder of data sets. By default it is ``NSAI_DATA``.
+    """
 
     def __init__(self, root: Path | None = None) -> None:
         self._path = _SOURCE.locate(root)
@@ -34,36 +38,43 @@ class Bank:
 
     @functools.cached_property
     def corpus(self) -> Facts:
-        """Spelled as the gold leaves are: in lower case, with `` / `` for ``;`` and single spaces."""
+        """The WorldTree facts, spelled as the gold leaves are: in lower case, with `` / `` for ``;``."""
         (entries,) = self._objects(_CORPUS, lines=False)
         del entries[_PLACEHOLDER]
         return Facts({name: " ".join(text.lower().replace(";", " / ").split()) for name, text in entries.items()})
 
     def problems(self, task: Task, split: Split, facts: Facts | None = None) -> list[Problem]:
-        """A row each. Task 3's gold proofs are those of the same rows in task 1, since ids repeat.
+        """Return a problem for each row of a split, with its gold proof.
+
+        Task 3's gold proofs are those of task 1. They are matched by row, because some ids occur twice.
 
         Args:
+            task: 1 gives only the gold leaves, 2 adds distractors, and 3 gives 25 retrieved sentences.
+            split: The split to read.
             facts: In task 3, what to prove from in place of each row's 25 sentences.
         """
         rows = self._objects(f"dataset/task_{task}/{split}.jsonl")
         gold_rows = self._objects(f"dataset/task_1/{split}.jsonl") if task == 3 else rows
         problems = []
         for row, gold in zip(rows, gold_rows, strict=True):
-            sentences, conclusions = gold["meta"]["triples"], gold["meta"]["intermediate_conclusions"]
+            sentences = gold["meta"]["triples"]
+            conclusions = gold["meta"]["intermediate_conclusions"]
             reference = Reference(gold["hypothesis"], gold["proof"], sentences, conclusions, by_text=task == 3)
             given = facts or Facts(row["meta"]["triples"])
             problems.append(Problem(row["id"], gold["hypothesis"], given, _steps(reference), reference))
         return problems
 
     def _objects(self, name: str, lines: bool = True) -> list[Any]:
+        """Parse a file of the archive, as JSON Lines or as one JSON value."""
         try:
-            return [json.loads(text) for text in (self._files[name].splitlines() if lines else [self._files[name]])]
+            contents = self._files[name]
+            return [json.loads(line) for line in contents.splitlines()] if lines else [json.loads(contents)]
         except (KeyError, ValueError):
             raise _SOURCE.damaged(self._path, f"{name} is missing or cut short") from None
 
 
 def _steps(reference: Reference) -> tuple[Step, ...]:
-    """With a premise that stands twice taken once, and without steps that lead nowhere."""
+    """Parse a gold proof. Repeated premises, and steps that the hypothesis does not rest on, are dropped."""
     texts: Mapping[str, str] = {**reference.sentences, **reference.intermediates, HYPOTHESIS: reference.hypothesis}
     steps = []
     for piece in filter(str.strip, reference.proof.split(";")):

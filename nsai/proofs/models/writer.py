@@ -1,6 +1,7 @@
-"""T5, reading and writing sequences of texts and marks.
+"""A T5 model whose prompts and answers are sequences of texts, sentence numbers and marks.
 
-Marks and sentence numbers are T5's sentinel tokens, which are kept out of texts. So a sentence may hold anything.
+Numbers and marks are written as T5's 100 sentinel tokens (``<extra_id_N>``), which are removed from texts. So no
+sentence can be mistaken for the structure around it, whatever it contains.
 """
 
 import enum
@@ -18,30 +19,42 @@ from nsai.networks.pretrained_text import PretrainedText, by_length
 from nsai.proofs.models.decoding import beam_search
 
 _SENTINELS = 100
-_IGNORED = -100
-_TRAINING_TOKENS = 1024  # in one pass; more would be mostly padding
-_SEARCHED_TOKENS = 2**14  # in one search, over all beams
-_LONGEST_ANSWER = 96
+_IGNORE_INDEX = -100  # the label that cross_entropy skips
+_TOKENS_PER_TRAINING_PASS = 1024  # a larger pass would be mostly padding
+_TOKENS_PER_BEAM_SEARCH = 2**14  # prompt tokens times beams
+_MAX_ANSWER_TOKENS = 96
 
 
 class Mark(enum.Enum):
-    GOAL = 99
-    SO = 98  # a conclusion follows
+    """The markers that give a prompt or an answer its structure. The value is the number of the sentinel token."""
+
+    GOAL = 99  # the goal follows
+    CONCLUSION = 98  # a conclusion follows
     DONE = 97  # the conclusion is the goal
-    KEEP = 96  # words for the conclusion follow
-    CUT = -1  # ends an answer that ran out of tokens
+    KEYWORDS = 96  # words for the conclusion follow
+    TRUNCATED = -1  # has no token, and ends an answer that ran out of tokens
 
 
-MOST_SENTENCES = Mark.KEEP.value
+MAX_SENTENCES = Mark.KEYWORDS.value
+"""The sentinels below the marks number the sentences of a prompt, so it can have this many."""
 Piece = str | int | Mark
 """A text, a sentence's number, or a mark."""
-Prompt = tuple[Piece, ...]
-Written = dict[Prompt, list[tuple[Prompt, float]]]
-"""Each prompt's answers, with the geometric mean of their tokens' probabilities."""
+Pieces = tuple[Piece, ...]
+"""A prompt or an answer."""
+AnswerCache = dict[Pieces, list[tuple[Pieces, float]]]
+"""Each prompt's answers, best first, with the geometric mean of their tokens' probabilities."""
 
 
 class Writer(PretrainedText):
-    """T5's positions are relative, so a prompt of any length is read whole."""
+    """A trainable T5 model. T5's positions are relative, so a prompt of any length is read whole.
+
+    Args:
+        name: A T5 or flan-T5 model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote.
+        dropout: T5's dropout rate.
+
+    Attributes:
+        decode: The beam search. The speed benchmark puts transformers' ``generate`` in its place.
+    """
 
     auto_class = "AutoModelForSeq2SeqLM"
     decode = staticmethod(beam_search)
@@ -55,69 +68,81 @@ class Writer(PretrainedText):
         kind = model.config.model_type
         require(kind == "t5", f"{self.name} is of the kind {kind}. The Entailer needs a T5 or flan-T5 model.")
         super()._adopt(model)
-        for part in list(model.modules()):
-            if type(getattr(part, "act", None)).__name__ == "NewGELUActivation":
-                part.act = nn.GELU("tanh")  # the same function, in one pass for eight
-        model.register_load_state_dict_pre_hook(_untie_where_saved_apart)
+        for module in list(model.modules()):
+            if type(getattr(module, "act", None)).__name__ == "NewGELUActivation":
+                module.act = nn.GELU("tanh")  # the same function, in one kernel instead of eight
+        model.register_load_state_dict_pre_hook(_untie_output_layer_if_saved_apart)
 
-    def loss(self, prompts: Sequence[Prompt], answers: Sequence[Prompt]) -> Tensor:
-        """The mean over the answers' tokens."""
-        model, sources, targets = self.loaded(), self.token_ids(prompts), self.token_ids(answers)
+    def loss(self, prompts: Sequence[Pieces], answers: Sequence[Pieces]) -> Tensor:
+        """Compute the teacher-forced cross-entropy of each prompt's answer.
+
+        Returns:
+            The mean over all the answers' tokens, a scalar.
+        """
+        model = self.loaded()
+        sources = self.token_ids(prompts)
+        targets = self.token_ids(answers)
         total = torch.zeros((), device=model.device)
-        for group in by_length(list(map(len, sources)), _TRAINING_TOKENS):
-            labels = self.padded([targets[n] for n in group], _IGNORED)
+        for group in by_length(list(map(len, sources)), _TOKENS_PER_TRAINING_PASS):
+            labels = self.padded([targets[n] for n in group], _IGNORE_INDEX)
             shifted = model.prepare_decoder_input_ids_from_labels(labels)
             output = model(**self.inputs([sources[n] for n in group]), decoder_input_ids=shifted, use_cache=False)
             total += F.cross_entropy(output.logits.flatten(0, 1).float(), labels.flatten(), reduction="sum")
         return total / sum(map(len, targets))
 
-    def write(self, prompts: Sequence[Prompt], beams: int, written: Written) -> None:
-        """Add the answers to the prompts that ``written`` lacks. Each is encoded once, for all of its beams."""
-        new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in written]
+    def write(self, prompts: Sequence[Pieces], beams: int, cache: AnswerCache) -> None:
+        """Generate ``beams`` answers for each prompt that is not in the cache yet, and add them to it."""
+        new = [prompt for prompt in dict.fromkeys(prompts) if prompt not in cache]
         sources = self.token_ids(new)
-        for group in by_length(list(map(len, sources)), _SEARCHED_TOKENS // beams):
-            found = self.decode(self.model, self.inputs([sources[n] for n in group]), beams, _LONGEST_ANSWER)
-            for n, answers in zip(group, found, strict=True):
-                written[new[n]] = [(self._pieces(answer), p) for answer, p in answers]
+        for group in by_length(list(map(len, sources)), _TOKENS_PER_BEAM_SEARCH // beams):
+            decoded = self.decode(self.model, self.inputs([sources[n] for n in group]), beams, _MAX_ANSWER_TOKENS)
+            for n, answers in zip(group, decoded, strict=True):
+                cache[new[n]] = [(self._pieces(tokens), p) for tokens, p in answers]
 
-    def token_ids(self, sequences: Sequence[Prompt]) -> list[list[int]]:
+    def token_ids(self, sequences: Sequence[Pieces]) -> list[list[int]]:
+        """Tokenize each prompt or answer, and append the end-of-sequence token."""
         texts = list({piece for pieces in sequences for piece in pieces if isinstance(piece, str)})
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
-        ids: dict[Any, list[int]] = {piece: [token] for token, piece in self._sentinels.items()}
-        reserved = {*self._sentinels, self._end, self.preprocessing["padding"]}  # T5 finds these even in plain text
+        tokens_of: dict[Piece, list[int]] = {piece: [token] for token, piece in self._sentinels.items()}
+        # These are in T5's ordinary vocabulary too, so its tokenizer finds them even in plain text.
+        reserved = {*self._sentinels, self._eos_token, self.preprocessing["padding"]}
         for text, encoding in zip(texts, encodings, strict=True):
-            ids[text] = [token for token in encoding.ids if token not in reserved]
-        return [[*(token for piece in pieces for token in ids[piece]), self._end] for pieces in sequences]
+            tokens_of[text] = [token for token in encoding.ids if token not in reserved]
+        return [[*(token for piece in pieces for token in tokens_of[piece]), self._eos_token] for pieces in sequences]
 
-    def _pieces(self, tokens: list[int]) -> Prompt:
-        ended = self._end in tokens
+    def _pieces(self, tokens: list[int]) -> Pieces:
+        """Turn generated tokens back into pieces, as the inverse of `token_ids`."""
+        ended = self._eos_token in tokens
+        if ended:
+            tokens = tokens[: tokens.index(self._eos_token)]
         pieces: list[Piece] = []
-        for special, run in itertools.groupby(
-            tokens[: tokens.index(self._end)] if ended else tokens, self._is_sentinel
-        ):
-            if special:
-                pieces += map(self._sentinels.__getitem__, run)
-            elif text := " ".join(self.tokenizer.decode(list(run)).split()):
-                pieces.append(text)
-        return tuple(pieces) if ended else (*pieces, Mark.CUT)
-
-    def _is_sentinel(self, token: int) -> bool:
-        return token in self._sentinels
+        for are_sentinels, run in itertools.groupby(tokens, key=lambda token: token in self._sentinels):
+            if are_sentinels:
+                pieces += [self._sentinels[token] for token in run]
+            elif words := self.tokenizer.decode(list(run)).split():
+                pieces.append(" ".join(words))
+        if not ended:
+            pieces.append(Mark.TRUNCATED)
+        return tuple(pieces)
 
     @property
-    def _end(self) -> int:
+    def _eos_token(self) -> int:
         return self.loaded().config.eos_token_id
 
     @functools.cached_property
     def _sentinels(self) -> dict[int, Piece]:
+        """The sentence number or the mark that each sentinel token stands for."""
         tokens = [self.tokenizer.token_to_id(f"<extra_id_{number}>") for number in range(_SENTINELS)]
         require(None not in tokens, f"{self.name} has no sentinel tokens. The Entailer needs a T5 model.")
-        return {token: n if n < MOST_SENTENCES else Mark(n) for n, token in enumerate(tokens)}
+        return {token: n if n < MAX_SENTENCES else Mark(n) for n, token in enumerate(tokens)}
 
 
-def _untie_where_saved_apart(model: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    """Built from a config, T5 shares its output layer with its embeddings. flan-T5 has two of its own."""
-    head = state.get(f"{prefix}lm_head.weight")
-    tied = head is not None and model.lm_head.weight is model.shared.weight
-    if tied and not state[f"{prefix}shared.weight"].equal(head):
+def _untie_output_layer_if_saved_apart(model: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Give the output layer a weight of its own before a state dict is loaded, if the saved one has its own.
+
+    A T5 that is built from a config ties that weight to the embeddings, but in flan-T5 the two differ.
+    """
+    saved_head = state.get(f"{prefix}lm_head.weight")
+    is_tied = model.lm_head.weight is model.shared.weight
+    if saved_head is not None and is_tied and not state[f"{prefix}shared.weight"].equal(saved_head):
         model.lm_head.weight = nn.Parameter(torch.empty_like(model.shared.weight))
