@@ -199,7 +199,10 @@ def _prompt(goal: str, sentences: Sequence[str]) -> Pieces:
         len(sentences) <= MAX_SENTENCES,
         f"The Entailer reads up to {MAX_SENTENCES} sentences, and {goal!r} has {len(sentences)}. Use a retriever.",
     )
-    return (Mark.GOAL, goal, *itertools.chain.from_iterable(enumerate(sentences)))
+    pieces: list[Piece] = [Mark.GOAL, goal]
+    for number, text in enumerate(sentences):
+        pieces += [number, text]
+    return tuple(pieces)
 
 
 def _conclusion_prompt(premises: Sentences, question: Question) -> Pieces:

@@ -100,14 +100,14 @@ class _Rows(NamedTuple):
     place: Tensor  # GOAL, MEMBER or REST
     role: Tensor
 
-    def count(self, place: int) -> Tensor:
+    def count_per_set(self, place: int) -> Tensor:
         """Count each set's rows that have this place."""
         set_count = int(self.set_index[-1]) + 1
         return self.set_index[self.place == place].bincount(minlength=set_count)
 
     def pool(self, values: Tensor, value_index: Tensor, place: int, mode: str) -> Tensor:
-        """Take the sum, mean or max of ``values[value_index]`` over each set's rows of one place. None gives 0."""
-        counts = self.count(place)
+        """Take the sum, mean or max of ``values[value_index]`` over each set's rows of one place, or else 0."""
+        counts = self.count_per_set(place)
         return F.embedding_bag(value_index[self.place == place], values, counts.cumsum(0) - counts, mode=mode)
 
 
@@ -237,7 +237,7 @@ class SetScorer(nn.Module):
     def _score_sets(self, hidden: Tensor, rows: _Rows) -> tuple[Tensor, Tensor]:
         """Run the set stage, from ``[rows, hidden_dim]`` to the ``[sets, 2]`` scores and the summary."""
         every_row = torch.arange(len(hidden), device=hidden.device)
-        sizes = rows.count(MEMBER)
+        sizes = rows.count_per_set(MEMBER)
         goal = hidden[rows.place == GOAL]
         member_sum = rows.pool(hidden, every_row, MEMBER, "sum")
         member_max = rows.pool(hidden, every_row, MEMBER, "max")
@@ -255,6 +255,6 @@ def _cosine_features(vectors: Tensor, goal_text: Tensor, member_sum: Tensor, row
     to_goal = (vectors @ vectors[goals].T)[rows.text_index, goal_index[rows.set_index]]
 
     # For n unit vectors, |sum|^2 is n plus the sum of the cosines of all n (n - 1) ordered pairs.
-    sizes = rows.count(MEMBER)
+    sizes = rows.count_per_set(MEMBER)
     cohesion = (member_sum.square().sum(dim=1) - sizes) / (sizes * (sizes - 1)).clamp_min(1)
     return _COSINE_SCALE * torch.stack([to_goal, cohesion[rows.set_index]], dim=1)

@@ -206,7 +206,7 @@ class ProofSearch:
         return valid
 
     def _score_and_add(self, extensions: Sequence[_Extension[Proposal]]) -> None:
-        """Score the proposals, and add the partial proofs that they lead to to their problems' beams."""
+        """Score the proposals, and add the extended partial proofs to their beams."""
         steps = [extension.next_step.step for extension in extensions]
         hypotheses = [extension.state.problem.hypothesis for extension in extensions]
         for (state, partial, proposal, _), (v, r) in zip(extensions, self._v_and_r(steps, hypotheses), strict=True):
