@@ -9,14 +9,13 @@ scores every step that is proposed, and still batches one problem's beams and ca
 import argparse
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor
 
 from benchmarks.harness import DEVICE, KIND, NATIVE_BF16, in_turns, record, timed
+from benchmarks.proofs.decoder import generate
 from benchmarks.proofs.weights import brief_run
 from nsai.cli.console import set_up_console
 from nsai.lit_models import Prover
@@ -24,22 +23,14 @@ from nsai.proofs import Problem
 from nsai.proofs.formats.entailmentbank import Bank
 
 
-def generate(model: Any, inputs: Mapping[str, Tensor], beams: int, longest: int) -> list[list[tuple[list[int], float]]]:
-    scores = {"return_dict_in_generate": True, "output_scores": True}
-    output = model.generate(
-        **inputs, **scores, num_beams=beams, num_return_sequences=beams, max_new_tokens=longest, early_stopping=True
-    )
-    answers = list(zip(output.sequences[:, 1:].tolist(), output.sequences_scores.exp().tolist(), strict=True))
-    return [answers[start : start + beams] for start in range(0, len(answers), beams)]
-
-
-def seconds(checkpoint: Path, problems: Sequence[Problem], together: int, _round: int) -> float:
+def seconds(checkpoint: Path, problems: Sequence[Problem], batch_size: int, _round: int) -> float:
+    """Time a freshly loaded prover. With a batch size of 1 it is the baseline, which uses `generate`."""
     prover = Prover.load_from_checkpoint(checkpoint, DEVICE)
-    if together == 1:
+    if batch_size == 1:
         prover.entailer.writer.decode = generate
         prover.entailer.writer.model.get_decoder().set_attn_implementation("eager")  # its fastest, a token at a time
         prover.search = dataclasses.replace(prover.search, exhaustive=True)
-    batches = [problems[start : start + together] for start in range(0, len(problems), together)]
+    batches = [problems[start : start + batch_size] for start in range(0, len(problems), batch_size)]
     with torch.autocast(DEVICE, torch.bfloat16, enabled=NATIVE_BF16):
         prover.prove(Bank().problems(1, "train")[:2])  # a warm-up, which also casts the weights once for both
         return timed(lambda: [prover.prove(batch) for batch in batches])
