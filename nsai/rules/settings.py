@@ -1,4 +1,4 @@
-"""How the engine combines confidences, and what it learns."""
+"""The settings of the rule engine: how it combines confidences, and what it learns."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,14 +8,14 @@ from nsai.errors import require
 
 @dataclass(frozen=True)
 class Semantics:
-    """How confidences combine.
+    """Says how the engine combines confidences.
 
     Args:
         kind: ``product`` has a product for AND and a noisy-OR, and ``minmax`` has min and max. ``sigmoid`` is
             the source article's update as it stands, which is not logic: it lets even observed facts decay.
-        max_steps: The most iterations of a cycle; by default 1,000 more than its facts. For ``sigmoid``, the
-            number of updates; by default 5.
-        threshold: For ``sigmoid``, the level at which a premise counts for nothing either way.
+        max_steps: The most iterations of a cycle; by default 1,000 more than the cycle has facts. For ``sigmoid``,
+            the number of updates; by default 5.
+        threshold: For ``sigmoid``, the confidence at which a premise counts neither for nor against its rule.
         alpha: For ``sigmoid``, the steepness of the match.
         damping: For ``sigmoid``, the share of each update that is taken.
     """
@@ -33,12 +33,13 @@ class Semantics:
 
 @dataclass(frozen=True)
 class Learning:
-    """What training may change in rules that are not hard.
+    """Says what training may change in rules that are not hard.
 
     Args:
         weights: Whether each rule's weight is learned.
-        strengths: Whether each premise's strength is, in rules of more than one.
-        slack: How far from 0 and 1 they start. At exactly 1, a false premise would leave no gradient.
+        strengths: Whether each premise's strength is learned, in rules with more than one premise.
+        slack: The least distance from 0 and 1 at which a learned value starts. At a strength of exactly 1, a false
+            premise would leave no gradient.
         leak: With a residual, the confidence that a conclusion starts with where no rule supports it.
     """
 

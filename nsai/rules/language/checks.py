@@ -1,6 +1,5 @@
-"""What can be wrong with rules that are each well formed, and what is only worth a note."""
+"""Finds the errors in a rule file whose entries are each well formed, and what is only worth a note."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -11,11 +10,14 @@ from nsai.rules.language.conditions import Condition
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.language.schema import Exclusive, Fact, Premise, Rule
 
-_SUGGESTIONS = 50  # each searches all the ids
+_MAX_SUGGESTIONS = 50  # each searches all the ids
+_CYCLE_FACTS_SHOWN = 8
 
 
 class Finding(NamedTuple):
-    place: Place
+    """One problem in a rule file. An error stops the file from loading, and a note does not."""
+
+    place: Place  # the keys and positions that lead to it, such as ("rules", 3, "conclusion")
     message: str
     is_error: bool = True
 
@@ -23,43 +25,57 @@ class Finding(NamedTuple):
 def reference_errors(
     facts: Mapping[int, Fact], rules: Mapping[int, Rule], groups: Mapping[int, Exclusive]
 ) -> Iterator[Finding]:
-    """Each mapping is by position in the file."""
-    known = {fact.id for fact in facts.values()}
-    hints: dict[str, str] = {}
+    """Check all that needs no `RuleBase`: that ids are unique, that named facts exist, and each entry in itself.
 
-    def unknown(place: Place, name: str) -> Iterator[Finding]:
-        if name not in known:
-            if name not in hints and len(hints) < _SUGGESTIONS:
-                hints[name] = suggestion(name, known)
-            yield Finding(place, f"unknown fact {name!r}.{hints.get(name) or ' List it under `facts`.'}")
-
-    sections: dict[str, Mapping[int, Fact | Rule | Exclusive]] = {"facts": facts, "rules": rules, "exclusive": groups}
-    for section, entries in sections.items():
-        seen = {name.casefold() for name in known} if section == "exclusive" else set()
-        for position, entry in entries.items():
-            key = entry.id if section == "rules" else entry.id.casefold()  # columns match in any case
-            if key in seen:
-                yield Finding((section, position, "id"), f"the id {entry.id!r} is already taken. Rename one.")
-            seen.add(key)
+    The arguments map positions in the file to entries. Entries that could not be read are missing from them.
+    """
+    known = _KnownFacts({fact.id for fact in facts.values()})
+    yield from _repeated_ids("facts", facts, taken=set())
+    yield from _repeated_ids("rules", rules, taken=set())
+    yield from _repeated_ids("exclusive", groups, taken={name.casefold() for name in known.ids})
     for position, fact in facts.items():
         yield from _fact_errors(("facts", position), fact)
     for position, rule in rules.items():
-        for number, premise in enumerate(rule.literals):
-            yield from unknown(("rules", position, "premises", number), premise.fact)
-        if Premise.parse(rule.conclusion).negated:
-            yield Finding(
-                ("rules", position, "conclusion"), "a conclusion cannot be negated. Negate a premise instead."
-            )
-        else:
-            yield from unknown(("rules", position, "conclusion"), rule.conclusion)
-        yield from _rule_errors(("rules", position), rule)
-    grouped: set[str] = set()
-    for position, group in groups.items():
-        for number, name in enumerate(group.facts):
-            yield from unknown(("exclusive", position, "facts", number), name)
-            if name in grouped:
-                yield Finding(("exclusive", position, "facts", number), f"{name!r} is already in a group.")
-            grouped.add(name)
+        yield from _rule_errors(("rules", position), rule, known)
+    yield from _group_errors(groups, known)
+
+
+def structure_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
+    """Check how the rules fit together: cycles, groups, and parts that have no effect.
+
+    Yields:
+        The id of a fact, rule or group, and a finding about it. The finding's place names only the section, because
+        positions in ``base`` differ from those in the file if faulty entries were left out.
+    """
+    yield from _cycle_findings(base)
+    yield from _mixed_groups(base)
+    yield from _idle_rules(base)
+    yield from _idle_facts(base)
+
+
+class _KnownFacts:
+    """The ids under ``facts:``. It remembers its spelling suggestions, which are slow to find."""
+
+    def __init__(self, ids: set[str]) -> None:
+        self.ids = ids
+        self._suggestions: dict[str, str] = {}
+
+    def check(self, place: Place, name: str) -> Iterator[Finding]:
+        if name in self.ids:
+            return
+        if name not in self._suggestions and len(self._suggestions) < _MAX_SUGGESTIONS:
+            self._suggestions[name] = suggestion(name, self.ids)
+        remedy = self._suggestions.get(name) or " List it under `facts`."
+        yield Finding(place, f"unknown fact {name!r}.{remedy}")
+
+
+def _repeated_ids(section: str, entries: Mapping[int, Fact | Rule | Exclusive], taken: set[str]) -> Iterator[Finding]:
+    for position, entry in entries.items():
+        # Facts and groups name columns, and columns match in any case.
+        key = entry.id if section == "rules" else entry.id.casefold()
+        if key in taken:
+            yield Finding((section, position, "id"), f"the id {entry.id!r} is already taken. Rename one.")
+        taken.add(key)
 
 
 def _fact_errors(place: Place, fact: Fact) -> Iterator[Finding]:
@@ -74,73 +90,108 @@ def _fact_errors(place: Place, fact: Fact) -> Iterator[Finding]:
             yield Finding((*place, "when"), f"in `when`, {sentence(error)}")
 
 
-def _rule_errors(place: Place, rule: Rule) -> Iterator[Finding]:
-    count = len(rule.premises)
+def _rule_errors(place: Place, rule: Rule, known: _KnownFacts) -> Iterator[Finding]:
+    literals = rule.literals
+    for number, premise in enumerate(literals):
+        yield from known.check((*place, "premises", number), premise.fact)
+    if Premise.parse(rule.conclusion).negated:
+        yield Finding((*place, "conclusion"), "a conclusion cannot be negated. Negate a premise instead.")
+    else:
+        yield from known.check((*place, "conclusion"), rule.conclusion)
+    count = len(literals)
     if rule.strengths is not None and len(rule.strengths) != count:
         yield Finding((*place, "strengths"), f"there are {count} premises and {len(rule.strengths)} strengths.")
     if rule.needed > count:
         yield Finding((*place, "at_least"), f"it needs {rule.needed} premises and has {count}, so it can never fire.")
-    for premise, times in Counter(rule.literals).items():
+    for premise, times in Counter(literals).items():
         if times > 1:
-            yield Finding(
-                (*place, "premises"), f"the premise {premise.fact!r} stands twice, so it would count twice.", False
-            )
+            message = f"the premise {premise.fact!r} stands twice, so it would count twice."
+            yield Finding((*place, "premises"), message, is_error=False)
 
 
-def structure_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
-    """Each with the id of the fact or rule that it is about, and with a place that names only the section."""
-    return itertools.chain(_tangles(base), _idle_parts(base))
+def _group_errors(groups: Mapping[int, Exclusive], known: _KnownFacts) -> Iterator[Finding]:
+    grouped: set[str] = set()
+    for position, group in groups.items():
+        for number, name in enumerate(group.facts):
+            place = ("exclusive", position, "facts", number)
+            yield from known.check(place, name)
+            if name in grouped:
+                yield Finding(place, f"{name!r} is already in a group.")
+            grouped.add(name)
 
 
-def _tangles(base: RuleBase) -> Iterator[tuple[str, Finding]]:
+def _note(section: str, message: str) -> Finding:
+    return Finding((section,), message, is_error=False)
+
+
+def _cycle_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
+    """Note each cycle, and refuse a negation inside one: the rules must be stratified to have one meaning."""
     ids = [fact.id for fact in base.facts]
     for cycle in base.cycles:
-        members, shown = set(cycle), ", ".join(ids[fact] for fact in cycle[:8]) + ", ..." * (len(cycle) > 8)
-        yield ids[cycle[0]], Finding(("facts",), f"it is in a cycle ({shown}), where rules combine by max.", False)
-        for rule in (rule for fact in cycle for rule in base.supports[fact]):
-            for fact in (fact for fact, negated in base.premises[rule] if negated and fact in members):
-                message = f"'not {ids[fact]}' is inside a cycle ({shown}), so it has no one meaning. Break the cycle."
+        shown = ", ".join(ids[fact] for fact in cycle[:_CYCLE_FACTS_SHOWN])
+        if len(cycle) > _CYCLE_FACTS_SHOWN:
+            shown += ", ..."
+        yield ids[cycle[0]], _note("facts", f"it is in a cycle ({shown}), where rules combine by max.")
+        members = set(cycle)
+        rules = [rule for fact in cycle for rule in base.supports[fact]]
+        for rule in rules:
+            negated_members = [ids[fact] for fact, negated in base.premises[rule] if negated and fact in members]
+            for name in negated_members:
+                message = f"'not {name}' is inside a cycle ({shown}), so it has no one meaning. Break the cycle."
                 yield base.rules[rule].id, Finding(("rules",), message)
+
+
+def _mixed_groups(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     for group in base.exclusive:
-        if len({base.index[name] in base.supports for name in group.facts}) > 1:
+        derived = [base.index[name] in base.supports for name in group.facts]
+        if any(derived) and not all(derived):
             message = "some of its facts are derived and some are not. Give a class with no rule `source: derived`."
             yield group.id, Finding(("exclusive",), message)
 
 
-def _idle_parts(base: RuleBase) -> Iterator[tuple[str, Finding]]:
-    firing = _rules_that_can_fire(base)
+def _idle_rules(base: RuleBase) -> Iterator[tuple[str, Finding]]:
+    can_fire = _rules_that_can_fire(base)
     for number, rule in enumerate(base.rules):
         if base.index[rule.conclusion] not in base.supports:
-            yield rule.id, Finding(("rules",), f"it has no effect: {rule.conclusion!r} has another `source`.", False)
-        elif number not in firing:
-            yield rule.id, Finding(("rules",), "it can never fire.", False)
+            yield rule.id, _note("rules", f"it has no effect: {rule.conclusion!r} has another `source`.")
+        elif number not in can_fire:
+            yield rule.id, _note("rules", "it can never fire.")
+
+
+def _idle_facts(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     used = {fact for premises in base.premises for fact, _ in premises} | base.supports.keys()
     used |= {base.index[name] for group in base.exclusive for name in group.facts}
     for position, fact in enumerate(base.facts):
         if position not in used:
-            yield fact.id, Finding(("facts",), "it is unused: no rule names it.", False)
+            yield fact.id, _note("facts", "it is unused: no rule names it.")
         if fact.initial and position in base.supports:
-            yield fact.id, Finding(("facts",), "its `initial` is ignored: with no rule firing, it is false.", False)
+            yield fact.id, _note("facts", "its `initial` is ignored: with no rule firing, it is false.")
         if fact.when and (source := base.declared_source(fact)) != "when":
-            yield fact.id, Finding(("facts",), f"its `when` is ignored, since its source is {source}.", False)
+            yield fact.id, _note("facts", f"its `when` is ignored, since its source is {source}.")
 
 
 def _rules_that_can_fire(base: RuleBase) -> set[int]:
-    """By forward chaining from every input, with every negation taken as possible."""
-    waiting: dict[int, list[int]] = {fact: [] for fact in base.supports}
+    """Find them by forward chaining, with a count for each rule of the premises that it still lacks.
+
+    Every input, every negation and every premise of strength below 1 is taken as possible from the start.
+    """
+    waiting_rules: dict[int, list[int]] = {fact: [] for fact in base.supports}
     lacking = []
     for number, (rule, premises) in enumerate(zip(base.rules, base.premises, strict=True)):
-        strengths = rule.strengths or [1.0] * len(premises)
-        firm = {premise for premise, strength in zip(premises, strengths, strict=False) if strength == 1}
-        opposed = sum((fact, False) in firm for fact, negated in firm if negated)
-        derived = [fact for fact, negated in firm if not negated and fact in waiting]
-        for fact in derived:
-            waiting[fact].append(number)
-        possible = rule.weight > 0 and rule.needed <= len(premises) - opposed
-        lacking.append(rule.needed - (len(premises) - len(derived)) if possible else len(premises) + 1)
+        # The lengths differ in a faulty rule, which is still checked.
+        strengths = zip(premises, rule.premise_strengths, strict=False)
+        full_strength = {premise for premise, strength in strengths if strength == 1}
+        awaited = [fact for fact, negated in full_strength if not negated and fact in base.supports]
+        for fact in awaited:
+            waiting_rules[fact].append(number)
+        contradictions = sum((fact, False) in full_strength for fact, negated in full_strength if negated)
+        if rule.weight > 0 and rule.needed <= len(premises) - contradictions:
+            lacking.append(rule.needed - (len(premises) - len(awaited)))
+        else:
+            lacking.append(len(premises) + 1)  # more than it can ever get
     ready = [number for number, count in enumerate(lacking) if count <= 0]
-    for number in ready:  # grows as it goes
-        for other in waiting.pop(base.index[base.rules[number].conclusion], ()):
+    for number in ready:  # a queue, which grows during the loop
+        for other in waiting_rules.pop(base.index[base.rules[number].conclusion], ()):
             lacking[other] -= 1
             if lacking[other] == 0:
                 ready.append(other)

@@ -1,4 +1,8 @@
-"""The language of ``when:``. Python's parser reads it, and only the forms below are let through; nothing is run."""
+"""Parses and checks the condition in a fact's ``when:``.
+
+Python's parser reads the text, and only the forms that `Condition` lists are let through. Nothing is run as code:
+`nsai.rules.tables.columns` interprets the resulting tree.
+"""
 
 import ast
 import re
@@ -11,17 +15,29 @@ MAX_LENGTH = 100_000
 MAX_DEPTH = 200
 FUNCTIONS = ("abs", "min", "max", "matches", "empty")
 
+# Group 1 is a column name in backticks, and groups 2 and 3 are text in double or single quotes.
 _QUOTED = re.compile(r"""`([^`]*)`|(?:\br)?"((?:\\.|[^"\\])*)"|(?:\br)?'((?:\\.|[^'\\])*)'""")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Mod, ast.Pow)
 _TRUTHS = {"true": True, "false": False}
 
 
 class Condition:
-    """A checked condition. Raises ``ValueError`` with the cause for anything outside the language.
+    """A checked condition over the columns of a table.
+
+    The grammar has one method for each of its three levels::
+
+        truth:    truth and truth | truth or truth | not truth | operand < operand (or any other comparison)
+                  | operand in [constants] | matches(column, "pattern") | empty(column) | column
+        operand:  "text" | true | false | number
+        number:   a numeral | column | -number | number + number (or - * / % **) | abs, min or max of numbers
 
     Attributes:
-        tree: Its syntax, in which each ``Name`` is a column.
+        tree: The syntax tree, in which each ``Name`` is a column. It is simplified: ``in`` has become an OR of
+            equalities, ``a < b < c`` an AND of two comparisons, and text is always on the right of a comparison.
         columns: The columns that it reads, as it spells them.
+
+    Raises:
+        ValueError: If the text is outside the language. The message gives the cause.
     """
 
     def __init__(self, text: str) -> None:
@@ -29,32 +45,37 @@ class Condition:
             raise ValueError(f"it is longer than {MAX_LENGTH:,} characters")
         if "\b" in text:
             raise ValueError(r"the file's double quotes turned \b into a backspace. Write \\b, or use single quotes")
-        self._backticked: dict[str, str] = {}
+        self._backticked: dict[str, str] = {}  # the column name behind each placeholder
         self.columns: list[str] = []
+        source = _QUOTED.sub(self._quoted_as_python, text)
         try:
-            tree = ast.parse(f"({_QUOTED.sub(self._unquoted, text)}\n)", mode="eval").body
+            tree = ast.parse(f"({source}\n)", mode="eval").body  # in brackets, it may span lines
         except (SyntaxError, RecursionError, MemoryError):
             raise ValueError(
                 "it cannot be parsed. Use == to compare, `and`, `or` and `not` in lower case, quotes around "
                 "text, backticks around a column name with spaces or symbols, "
                 "and YAML's quotes around it all if it holds #"
             ) from None
-        self.tree = self._truth(tree, 0)
+        self.tree = self._truth(tree, depth=0)
         self.columns = list(dict.fromkeys(self.columns))
         if not self.columns:
             raise ValueError("it reads no column. Put backticks, not quotes, around a column's name")
 
-    def _unquoted(self, match: re.Match[str]) -> str:
-        if match[1] is None:  # a backslash stays one, as regular expressions need
-            quote = match[0][-1]
-            return repr(match[match.lastindex or 0].replace(f"\\{quote}", quote))
-        self._backticked[name := f"__column{len(self._backticked)}"] = match[1]
-        return f" {name} "
+    def _quoted_as_python(self, match: re.Match[str]) -> str:
+        """Rewrite a name in backticks as a placeholder identifier, and quoted text as a Python string literal."""
+        if match[1] is not None:
+            placeholder = f"__column{len(self._backticked)}"
+            self._backticked[placeholder] = match[1]
+            return f" {placeholder} "
+        # Only an escaped quote is unescaped. Any other backslash stays, as regular expressions need.
+        quote = match[0][-1]
+        text = match[2] if quote == '"' else match[3]
+        return repr(text.replace(f"\\{quote}", quote))
 
     def _truth(self, node: ast.expr, depth: int) -> ast.expr:
+        """Check an expression that is true or false, and return it simplified."""
+        _check_depth(depth)
         match node:
-            case _ if depth > MAX_DEPTH:
-                raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
             case ast.BoolOp():
                 node.values = [self._truth(value, depth + 1) for value in node.values]
             case ast.UnaryOp(op=ast.Not()):
@@ -63,40 +84,35 @@ class Condition:
                 ops=[ast.In() | ast.NotIn() as op],
                 comparators=[ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items)],
             ) if items:
-                if any(isinstance(item, ast.Name) and item.id.lower() not in _TRUTHS for item in items):
-                    raise ValueError("a list holds numbers and quoted text, not columns")
-                either = ast.BoolOp(ast.Or(), [ast.Compare(node.left, [ast.Eq()], [item]) for item in items])
-                return self._truth(either if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), either), depth)
+                return self._truth(_membership_as_equalities(node.left, op, items), depth)
             case ast.Compare() if not any(isinstance(op, ast.In | ast.NotIn | ast.Is | ast.IsNot) for op in node.ops):
                 sides = [self._operand(side, depth + 1) for side in (node.left, *node.comparators)]
-                pairs = zip(sides, node.ops, sides[1:], strict=False)
-                return ast.BoolOp(ast.And(), [_comparison(*pair) for pair in pairs])
+                links = zip(sides[:-1], node.ops, sides[1:], strict=True)
+                return ast.BoolOp(ast.And(), [_comparison(left, op, right) for left, op, right in links])
             case ast.Call(func=ast.Name(id="matches"), args=[ast.Name() as column, ast.Constant(str() as pattern)]):
-                try:
-                    regex.compile(pattern)
-                except (regex.error, RecursionError) as error:
-                    raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
+                _check_pattern(pattern)
                 node.args[0] = self._column(column)
             case ast.Call(func=ast.Name(id="empty"), args=[ast.Name() as column]):
                 node.args[0] = self._column(column)
             case ast.Name():
                 return self._column(node)
             case _:
-                raise ValueError(
-                    self._refusal(node, 'a comparison, `x in [...]`, matches(column, "pattern") or empty(column)')
-                )
+                expected = 'a comparison, `x in [...]`, matches(column, "pattern") or empty(column)'
+                raise ValueError(self._refusal(node, expected))
         return node
 
     def _operand(self, node: ast.expr, depth: int) -> ast.expr:
+        """Check one side of a comparison."""
         if isinstance(node, ast.Name) and node.id.lower() in _TRUTHS:
             return ast.Constant(_TRUTHS[node.id.lower()])
-        return node if isinstance(node, ast.Constant) and isinstance(node.value, str) else self._number(node, depth)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return node
+        return self._number(node, depth)
 
     def _number(self, node: ast.expr, depth: int) -> ast.expr:
-        """A checked copy: the left side of ``in`` is met once for each item."""
+        """Check an arithmetic expression. It returns a copy, since the left side of ``in`` is checked once per item."""
+        _check_depth(depth)
         match node:
-            case _ if depth > MAX_DEPTH:
-                raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
             case ast.Constant(value=int() | float() as value) if abs(value) < 1e308:
                 return node
             case ast.Name():
@@ -113,20 +129,50 @@ class Condition:
         raise ValueError(self._refusal(node, "a number, a column, + - * / % **, abs, min or max"))
 
     def _column(self, node: ast.Name) -> ast.Name:
-        self.columns.append(name := self._backticked.get(node.id, node.id))
+        """Record that the condition reads this column, and return a node with its real name."""
+        name = self._backticked.get(node.id, node.id)
+        self.columns.append(name)
         return ast.Name(name)
 
     def _refusal(self, node: ast.expr, expected: str) -> str:
+        """Word the error for an expression that is not allowed here."""
         shown = re.sub(r"__column\d+", lambda name: f"`{self._backticked.get(name[0])}`", ast.unparse(node))
-        called = node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
-        hint = suggestion(called, FUNCTIONS) if called and called not in FUNCTIONS else ""
+        hint = ""
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id not in FUNCTIONS:
+            hint = suggestion(node.func.id, FUNCTIONS)
         return f"expected {expected}, not {shown[:60]}.{hint}".rstrip(".")
 
 
+def _check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
+
+
+def _check_pattern(pattern: str) -> None:
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"{pattern!r} is not a regular expression ({error})") from None
+
+
+def _membership_as_equalities(left: ast.expr, op: ast.cmpop, items: list[ast.expr]) -> ast.expr:
+    """Rewrite ``x in [a, b]`` as ``x == a or x == b``, and ``not in`` as the negation of that."""
+    if any(isinstance(item, ast.Name) and item.id.lower() not in _TRUTHS for item in items):
+        raise ValueError("a list holds numbers and quoted text, not columns")
+    any_equal = ast.BoolOp(ast.Or(), [ast.Compare(left, [ast.Eq()], [item]) for item in items])
+    return any_equal if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), any_equal)
+
+
 def _comparison(left: ast.expr, op: ast.cmpop, right: ast.expr) -> ast.expr:
+    """Check a comparison of two operands, and put any text or truth value on the right."""
     if any(isinstance(side, ast.Constant) and side.value == "" for side in (left, right)):
         raise ValueError('an empty cell is unknown, so it never equals "". Use empty(column)')
-    worded = [isinstance(side, ast.Constant) and isinstance(side.value, str | bool) for side in (left, right)]
-    if any(worded) and not (isinstance(op, ast.Eq | ast.NotEq) and isinstance(right if worded[0] else left, ast.Name)):
+    if _is_text_or_truth(left):
+        left, right = right, left
+    if _is_text_or_truth(right) and not (isinstance(op, ast.Eq | ast.NotEq) and isinstance(left, ast.Name)):
         raise ValueError("text and truth values can only be compared with a column, by == or !=. Dates count as text")
-    return ast.Compare(right, [op], [left]) if worded[0] else ast.Compare(left, [op], [right])
+    return ast.Compare(left, [op], [right])
+
+
+def _is_text_or_truth(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str | bool)

@@ -1,4 +1,7 @@
-"""The format of a rule file."""
+"""The format of a rule file, as pydantic models.
+
+The models' docstrings and descriptions are also the text of the JSON Schema that ``nsai rules schema`` prints.
+"""
 
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -13,11 +16,14 @@ Source = Literal["column", "when", "perception", "derived"]
 
 
 class Premise(NamedTuple):
+    """A literal: the id of a fact, which may be negated."""
+
     fact: str
     negated: bool
 
     @classmethod
     def parse(cls, text: str) -> "Premise":
+        """Read ``"fever"`` or ``"not fever"``. The ``not`` may be in any case."""
         first, *rest = text.split(maxsplit=1)
         return cls(rest[0], True) if rest and first.lower() == "not" else cls(text, False)
 
@@ -42,6 +48,7 @@ class Fact(_Entry):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: Any, handler: GetJsonSchemaHandler) -> JsonSchemaValue:
+        # A bare id is a fact too.
         return handler(schema) | {"type": ["object", "string"]}
 
 
@@ -61,10 +68,17 @@ class Rule(_Entry):
 
     @property
     def literals(self) -> list[Premise]:
+        """The premises, each parsed into its fact and whether it is negated."""
         return list(map(Premise.parse, self.premises))
 
     @property
+    def premise_strengths(self) -> list[float]:
+        """The strength of each premise, which is 1 where the file gives none."""
+        return self.strengths or [1.0] * len(self.premises)
+
+    @property
     def needed(self) -> int:
+        """The number of premises that must hold."""
         return self.at_least or len(self.premises)
 
 
