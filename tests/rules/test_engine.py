@@ -252,8 +252,8 @@ def test_hard_rules_are_not_learned_and_exported_weights_give_the_same_values():
 
 def test_a_stratum_in_parts_gives_the_same_values_and_gradients(monkeypatch):
     base, found = load_rules(random_rules(random.Random(0), layers=4)), []
-    for rules_a_layer in (1000, 1):
-        monkeypatch.setattr("nsai.rules.engine.circuit._RULES_A_LAYER", rules_a_layer)
+    for rules_per_layer in (1000, 1):
+        monkeypatch.setattr("nsai.rules.engine.circuit._RULES_PER_LAYER", rules_per_layer)
         values, engine = inputs_for(base, [dict.fromkeys(INPUTS, 0.7)]).requires_grad_(), RuleEngine(base)
         (confidences := engine(values).confidences).sum().backward()
         found.append((len(engine._circuits[values.device].layers), confidences, values.grad))

@@ -1,29 +1,38 @@
-"""Rule weights and premise strengths: as the file gives them, or learned."""
+"""The rules' weights and the premises' strengths, either as the file gives them or as learned parameters."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from nsai.rules.engine.indices import Indices
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.settings import Learning
 
-_MOST_CERTAIN = 12.0  # a logit that float32 can still tell from 1
+_MAX_LOGIT = 12.0  # float32 can still tell its sigmoid from 1
 
 
 class Edge(NamedTuple):
-    """One premise of one rule."""
+    """One premise of one rule: the rule's position in the file, and the premise's position in the rule."""
 
     rule: int
     premise: int
 
 
-class Weights(nn.Module):
-    """One vector: the weights of ``rules``, then the strengths of ``edges``. Learned ones are kept as logits.
+class Weights(Indices):
+    """Keeps one vector of values in [0, 1]: the weights of ``rules``, followed by the strengths of ``edges``.
+
+    Args:
+        base: The rules as written.
+        learning: Which values are learned. With ``None``, all stay as written.
 
     Attributes:
-        rules: Those of derived facts, by position in the file, in the order of evaluation.
-        edges: Those of their premises that have a strength below 1, in that order.
+        rules: The rules that conclude derived facts, by position in the file, in the order of evaluation.
+        edges: Those of their premises whose strength is learned or below 1, in the same order.
+        written: The whole vector, as the file gives it.
+        learned: The positions in the vector of the values that are learned.
+        logits: The only parameter, which has the logit of each learned value.
+        start: The logits before training.
     """
 
     written: Tensor
@@ -32,57 +41,70 @@ class Weights(nn.Module):
 
     def __init__(self, base: RuleBase, learning: Learning | None) -> None:
         super().__init__()
-        self._base, self._learning = base, learning
+        self._base = base
+        self._learning = learning
         self.rules = [rule for stratum in base.strata for fact in stratum.facts for rule in base.supports[fact]]
-        strengths = {
-            Edge(rule, premise): strength
-            for rule in self.rules
-            if (learns := self._learns_strengths(rule)) or base.rules[rule].strengths
-            for premise, strength in enumerate(base.rules[rule].strengths or [1.0] * len(base.premises[rule]))
-            if learns or strength < 1
-        }
+        strengths = self._written_strengths()
         self.edges = list(strengths)
-        values = [*(base.rules[rule].weight for rule in self.rules), *strengths.values()]
-        free = [*map(self._learns_weight, self.rules), *(self._learns_strengths(rule) for rule, _ in self.edges)]
-        written, learned = torch.tensor(values), torch.tensor(free, dtype=torch.bool).nonzero().view(-1)
+
+        written = torch.tensor([*(base.rules[rule].weight for rule in self.rules), *strengths.values()])
+        is_learned = [self._learns_weight(rule) for rule in self.rules]
+        is_learned += [self._learns_strengths(edge.rule) for edge in self.edges]
+        learned = torch.tensor(is_learned, dtype=torch.bool).nonzero().view(-1)
         start = written[learned].logit(eps=learning.slack if learning else None)
-        for name, tensor in [("written", written), ("learned", learned), ("start", start)]:
-            self.register_buffer(name, tensor, persistent=False)
+        self.hold(written=written, learned=learned, start=start)
         self.logits = nn.Parameter(start.clone(), requires_grad=len(start) > 0)
 
     def values(self) -> Tensor:
+        """Return the ``[rules + edges]`` vector, with the learned values in place of the written ones."""
         if not len(self.learned):
             return self.written
-        return self.written.index_copy(0, self.learned, self.logits.clamp(-_MOST_CERTAIN, _MOST_CERTAIN).sigmoid())
+        return self.written.index_copy(0, self.learned, self.logits.clamp(-_MAX_LOGIT, _MAX_LOGIT).sigmoid())
 
     def forward(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """The log-weights and the strengths."""
+        """Return the ``[rules]`` logarithms of the weights and the ``[edges]`` strengths, in ``dtype``."""
         weights, strengths = self.values().to(dtype).split_with_sizes([len(self.rules), len(self.edges)])
         return weights.log(), strengths
 
     def drift(self) -> Tensor:
-        """The squared distance of the logits from where the expert put them."""
+        """Return ``Σ (logits − start)²``, the squared distance of the learned values from the expert's."""
         return (self.logits - self.start).square().sum()
 
     def exported(self, digits: int = 6) -> RuleBase:
-        """The rule base with the present values written into it."""
+        """Return a copy of the rule base with the present weights and strengths, rounded to ``digits`` decimals."""
         values = [round(value, digits) for value in self.values().tolist()]
-        weights = dict(zip(self.rules, values, strict=False))
+        weights = dict(zip(self.rules, values[: len(self.rules)], strict=True))
         strengths = dict(zip(self.edges, values[len(self.rules) :], strict=True))
         rules = []
         for number, rule in enumerate(self._base.rules):
-            own = [strengths.get(Edge(number, premise), 1.0) for premise in range(len(rule.premises))]
-            changes = {"weight": weights.get(number, rule.weight), "strengths": own if min(own) < 1 else None}
+            rule_strengths = [strengths.get(Edge(number, premise), 1.0) for premise in range(len(rule.premises))]
+            changes = {
+                "weight": weights.get(number, rule.weight),
+                "strengths": rule_strengths if min(rule_strengths) < 1 else None,
+            }
             rules.append(rule if rule.hard else rule.model_copy(update=changes))
         return self._base.with_rules(rules)
 
-    def counts(self, rule: int) -> bool:
-        """Whether the rule's weight can be other than 1."""
+    def is_weighted(self, rule: int) -> bool:
+        """Say whether the weight of the rule at this position in the file can be other than 1."""
         return self._base.rules[rule].weight != 1 or self._learns_weight(rule)
 
+    def _written_strengths(self) -> dict[Edge, float]:
+        """Collect the strengths that are learned or below 1. Any other has no effect, so it needs no value."""
+        strengths = {}
+        for number in self.rules:
+            rule = self._base.rules[number]
+            is_learned = self._learns_strengths(number)
+            if is_learned or rule.strengths:
+                for premise, strength in enumerate(rule.premise_strengths):
+                    if is_learned or strength < 1:
+                        strengths[Edge(number, premise)] = strength
+        return strengths
+
     def _learns_weight(self, rule: int) -> bool:
-        return bool(self._learning and self._learning.weights) and not self._base.rules[rule].hard
+        return self._learning is not None and self._learning.weights and not self._base.rules[rule].hard
 
     def _learns_strengths(self, rule: int) -> bool:
-        soft = not self._base.rules[rule].hard and len(self._base.premises[rule]) > 1
-        return bool(self._learning and self._learning.strengths) and soft
+        if self._learning is None or not self._learning.strengths:
+            return False
+        return not self._base.rules[rule].hard and len(self._base.premises[rule]) > 1

@@ -1,7 +1,10 @@
-"""Evidence chains, read off the same numbers as the answers.
+"""Builds evidence chains from the same numbers that gave the answers.
 
 A chain is flat: each fact has one entry, and a rule's premises name further entries. So its size is linear in the
 rule base, however deep that is and however many proofs share a fact.
+
+Chains are plain dicts, made case by case in Python, and cost far more than the inference. So the arithmetic is done
+for the whole batch in NumPy, and an entry is made only once for all cases that agree on what it shows.
 """
 
 import functools
@@ -15,72 +18,114 @@ import torch
 from torch import Tensor
 
 from nsai.io.cells import MISSING
-from nsai.rules.engine.inference import Inference, within
+from nsai.rules.engine.inference import Inference, reported_confidence
 from nsai.rules.language.rulebase import RuleBase
+from nsai.rules.language.schema import Rule
 from nsai.rules.tables.binding import Binding
 
 Evidence = dict[str, dict[str, Any]]
-_Entry = tuple[dict[str, Any], list[int]]  # with the facts that it names
+"""One case's chain, which maps the id of each fact to its entry."""
 
-HOLDS = 0.5
+_Entry = tuple[dict[str, Any], list[int]]  # a fact's entry, and the positions of the facts that it names
+_Getter = Callable[[Any], Any]
+
+HOLDS = 0.5  # the confidence from which a fact counts as true
 _FAINT = 0.01
 _DIGITS = 6
-_KEPT_ENTRIES = 32  # of each fact
-_VALUES_AT_ONCE = 200_000
+_CACHED_ENTRIES_PER_FACT = 32
+_VALUES_PER_BATCH = 200_000
 
 
 def cases_at_once(rules: RuleBase, most: int) -> int:
-    """So many chains fit into some tens of megabytes."""
-    return min(max(_VALUES_AT_ONCE // (len(rules.facts) + len(rules.rules) + 1), 16), most)
+    """Choose a batch size, up to ``most``, at which the batch's chains fit into some tens of megabytes."""
+    values_per_case = len(rules.facts) + len(rules.rules) + 1
+    return min(max(_VALUES_PER_BATCH // values_per_case, 16), most)
 
 
 def rounded(values: Tensor) -> list[list[float | None]]:
-    """``[batch, n]`` for JSON, with ``None`` for NaN."""
-    return _listed(_array(values))
+    """Convert ``[batch, n]`` values into nested lists for JSON, with six decimals and ``None`` for NaN."""
+    return _to_lists(_rounded_array(values))
 
 
 class _Case(NamedTuple):
+    """The rounded numbers of one case. Where nothing is unknown, ``upper`` is the very same list as ``lower``."""
+
     cells: dict[str, str]
-    confidences: list[Any]  # of each fact, and then its bounds
-    lower: list[Any]
-    upper: list[Any]
-    least: list[Any]  # the bounds on each rule
-    most: list[Any]
-    premises: list[Any]  # the next three are `_Premises.judged`
-    weakest: list[str]
-    blamed: list[int]
+    confidences: list[float | None]  # [facts]
+    lower: list[float]  # [facts]
+    upper: list[float]
+    rule_lower: list[float]  # [rules]
+    rule_upper: list[float]
+    premise_values: list[float | None]  # this and the next two come from `_Premises.judge`
+    weakest_first: list[str]
+    blamed_counts: list[int]
+
+
+class _RuleTemplate(NamedTuple):
+    """The parts of a rule's entry that are the same for every case."""
+
+    header: dict[str, Any]
+    premise_texts: list[str]
+    premise_facts: list[int]
+    start: int  # its premises are start:stop of the flat list in `_Premises`
+    stop: int
+
+
+class _EntryCache(NamedTuple):
+    """The entries made so far for one fact, and getters for the values that such an entry depends on."""
+
+    get_facts: _Getter  # picks the fact and its premises from a list over all facts
+    get_rules: _Getter  # picks its rules from a list over all rules
+    get_cells: _Getter  # picks its cells from a case's
+    entries: dict[Any, _Entry]
 
 
 class _Premises:
-    """Every rule's premises in one row, so that a whole batch is judged at once."""
+    """The premises of all rules as one flat list, rule after rule, so that a whole batch is judged at once."""
 
     def __init__(self, base: RuleBase) -> None:
         sizes = np.array([len(literals) for literals in base.premises], dtype=np.int64)
         literals = np.array(list(itertools.chain.from_iterable(base.premises)), dtype=np.int64).reshape(-1, 2)
-        self._facts, self._negated = literals[:, 0], literals[:, 1] == 1
+        self._facts = literals[:, 0]
+        self._negated = literals[:, 1] == 1
         self._texts = np.array([text for rule in base.rules for text in rule.premises], dtype=object)
-        self.strengths = np.array([s for rule in base.rules for s in rule.strengths or [1] * len(rule.premises)])
-        self._owners, self.starts = np.arange(len(sizes)).repeat(sizes), sizes.cumsum() - sizes
+        self._rule_numbers = np.arange(len(sizes)).repeat(sizes)
+        self.strengths = np.array([strength for rule in base.rules for strength in rule.premise_strengths])
+        self.starts = sizes.cumsum() - sizes
 
-    def judged(self, lower: np.ndarray, upper: np.ndarray) -> tuple[list[Any], ...]:
-        """From the facts' bounds, for each case: the premises' values, their texts with each rule's weakest first,
-        and how many of those would be to blame if the rule failed. An unknown one is judged at its best."""
-        values = best = self._literals(upper, lower)
-        if lower is not upper:
-            values = within(torch.from_numpy(self._literals(lower, upper)), torch.from_numpy(best)).numpy()
+    def judge(self, lower: np.ndarray, upper: np.ndarray) -> tuple[list[Any], list[Any], list[Any]]:
+        """Rank each rule's premises by their cost, ``strength·(1 − value)``. An unknown one is judged at its best.
+
+        Args:
+            lower: ``[batch, facts]`` lower bounds.
+            upper: The upper bounds, or the same array if nothing is unknown.
+
+        Returns:
+            Three nested lists. The first has the ``[batch, premises]`` values. The second has the premises' texts,
+            with each rule's sorted by falling cost. The third is ``[batch, rules]``, and says how many of those are to
+            blame if the rule fails: all that cost more than half, or else the first if it costs anything.
+        """
+        best = self._values(upper, lower)
+        if lower is upper:
+            values = best
+        else:
+            worst = self._values(lower, upper)
+            values = reported_confidence(torch.from_numpy(worst), torch.from_numpy(best)).numpy()
         costs = self.strengths * (1 - best)
-        weakest = self._texts[np.argsort(2 * self._owners - costs, kind="stable")]
-        false, flawed = (np.add.reduceat(marks, self.starts, axis=1) for marks in (costs > HOLDS, costs > 0))
-        return _listed(values), weakest.tolist(), np.maximum(false, flawed > 0).tolist()
+        # A cost is at most 1, so this key sorts by rule first and by falling cost within each rule.
+        weakest_first = self._texts[np.argsort(2 * self._rule_numbers - costs, kind="stable")]
+        false_count = np.add.reduceat(costs > HOLDS, self.starts, axis=1)
+        any_cost = np.add.reduceat(costs > 0, self.starts, axis=1) > 0
+        return _to_lists(values), weakest_first.tolist(), np.maximum(false_count, any_cost).tolist()
 
-    def _literals(self, plain: np.ndarray, to_negate: np.ndarray) -> np.ndarray:
-        values = plain[:, self._facts]
-        values[:, self._negated] = (1 - to_negate[:, self._facts[self._negated]]).round(_DIGITS)
+    def _values(self, for_plain: np.ndarray, for_negated: np.ndarray) -> np.ndarray:
+        values = for_plain[:, self._facts]
+        values[:, self._negated] = (1 - for_negated[:, self._facts[self._negated]]).round(_DIGITS)
         return values
 
 
 class Explainer:
-    """Writes each case's chain in the rule file's own names.
+    """Writes each case's evidence chain in the rule file's own names.
 
     Args:
         binding: Says where the observed facts came from.
@@ -88,36 +133,25 @@ class Explainer:
     """
 
     def __init__(self, binding: Binding, applied: RuleBase) -> None:
-        self._binding, self._base = binding, applied
+        self._binding = binding
+        self._base = applied
         self._ids = [fact.id for fact in applied.facts]
-        self._fact_heads = [
-            _present(name=fact.name, source=source, when=fact.when if source == "when" else None)
+        self._premises = _Premises(applied)
+        self._fact_headers = [
+            _without_none(name=fact.name, source=source, when=fact.when if source == "when" else None)
             for fact, source in zip(applied.facts, binding.sources, strict=True)
         ]
-        heads = [
-            _present(
-                rule=rule.id,
-                name=rule.name,
-                weight=rule.weight,
-                strengths=rule.strengths,
-                at_least=rule.at_least,
-                hard=rule.hard or None,
-            )
-            for rule in applied.rules
+        starts = self._premises.starts.tolist()
+        self._rule_templates = [
+            _rule_template(rule, literals, start)
+            for rule, literals, start in zip(applied.rules, applied.premises, starts, strict=True)
         ]
-        self._premises = _Premises(applied)
-        self._rules = [
-            (head, rule.premises, start, start + len(literals), [fact for fact, _ in literals])
-            for head, rule, literals, start in zip(
-                heads, applied.rules, applied.premises, self._premises.starts.tolist(), strict=True
-            )
-        ]
-        self._shown = [
-            (
-                _picking([fact, *applied.needs(fact)]),
-                _picking(applied.supports.get(fact, [])),
-                _picking(binding.cells.get(fact, [])),
-                dict[Any, _Entry](),
+        self._caches = [
+            _EntryCache(
+                get_facts=_getter([fact, *applied.needs(fact)]),
+                get_rules=_getter(applied.supports.get(fact, [])),
+                get_cells=_getter(binding.cells.get(fact, [])),
+                entries={},
             )
             for fact in range(len(applied.facts))
         ]
@@ -125,102 +159,136 @@ class Explainer:
     def explain(
         self, inference: Inference, cells: Mapping[str, Sequence[str]], roots: Sequence[int]
     ) -> Iterator[Evidence]:
-        """For each case, the entries of ``roots`` and of all that their chains rest on. Cases may share an entry.
+        """Explain each case of a batch.
 
         Args:
             inference: The engine's output.
-            cells: The text of each of the binding's input columns.
-            roots: Fact positions.
+            cells: For each of the binding's input columns, its text in each case.
+            roots: The positions of the facts to explain.
+
+        Yields:
+            For each case, the entries of ``roots`` and of all that they rest on. Cases may share an entry, so copy
+            one before changing it.
         """
-        floor, (least, most) = _array(inference.log_lower.exp()), inference.firing
-        ceiling = _array(inference.log_upper.exp()) if inference.bounded else floor
-        lower, lowest = _listed(floor), rounded(least)
-        upper, highest = (_listed(ceiling), rounded(most)) if inference.bounded else (lower, lowest)
-        tables = rounded(inference.confidences), lower, upper, lowest, highest, *self._premises.judged(floor, ceiling)
-        for row, numbers in enumerate(zip(*tables, strict=True)):
-            yield self._chain(roots, _Case({name: column[row] for name, column in cells.items()}, *numbers))
+        lower_firing, upper_firing = inference.firing
+        lower_array = _rounded_array(inference.log_lower.exp())
+        lower = _to_lists(lower_array)
+        rule_lower = rounded(lower_firing)
+        if inference.bounded:
+            upper_array = _rounded_array(inference.log_upper.exp())
+            upper = _to_lists(upper_array)
+            rule_upper = rounded(upper_firing)
+        else:
+            upper_array, upper, rule_upper = lower_array, lower, rule_lower
+        judged = self._premises.judge(lower_array, upper_array)
+        rows = zip(rounded(inference.confidences), lower, upper, rule_lower, rule_upper, *judged, strict=True)
+        for row, numbers in enumerate(rows):
+            case_cells = {name: column[row] for name, column in cells.items()}
+            yield self._chain(roots, _Case(case_cells, *numbers))
 
     def _chain(self, roots: Sequence[int], case: _Case) -> Evidence:
-        """Cases that agree on all that an entry shows share it, which in a table of yes and no is most of them."""
-        cells, confidences, lower, upper, least, most, *_ = case
+        """Collect the entries by breadth-first search. In a table of yes and no, most come from the cache."""
+        cells, confidences, lower, upper, rule_lower, rule_upper, *_ = case
         evidence: Evidence = {}
-        pending, listed = list(roots), set(roots)
-        for fact in pending:  # grows as it goes
-            of_facts, of_rules, of_cells, known = self._shown[fact]
-            from_above = upper is lower or (of_facts(upper), of_rules(most))
-            shown = confidences[fact], of_facts(lower), of_rules(least), of_cells(cells), from_above
-            if (found := known.get(shown)) is None:
+        queue = list(roots)
+        queued = set(roots)
+        for fact in queue:  # it grows during the loop
+            get_facts, get_rules, get_cells, cached = self._caches[fact]
+            upper_key = None if upper is lower else (get_facts(upper), get_rules(rule_upper))
+            key = confidences[fact], get_facts(lower), get_rules(rule_lower), get_cells(cells), upper_key
+            found = cached.get(key)
+            if found is None:
                 found = self._entry(fact, case)
-                if len(known) < _KEPT_ENTRIES:
-                    known[shown] = found
+                if len(cached) < _CACHED_ENTRIES_PER_FACT:
+                    cached[key] = found
             entry, premises = found
-            if lower[fact] != upper[fact]:
+            if lower[fact] != upper[fact]:  # the empty cells may be far down the chain, so the key does not cover them
                 entry = entry | {"between": [lower[fact], upper[fact]], "empty_cells": self._empty_cells(fact, case)}
             evidence[self._ids[fact]] = entry
             for premise in premises:
-                if premise not in listed:
-                    listed.add(premise)
-                    pending.append(premise)
+                if premise not in queued:
+                    queued.add(premise)
+                    queue.append(premise)
         return evidence
 
     def _entry(self, fact: int, case: _Case) -> _Entry:
-        cells, confidences, lower, _, least, most, values, weakest, blamed = case
-        entry = {"confidence": confidences[fact], **self._fact_heads[fact]}
-        named: list[int] = []
+        """Make a fact's entry. One that holds lists the rules that fired; one that fails lists all, and why."""
+        cells, confidences, lower, _, rule_lower, rule_upper, premise_values, weakest_first, blamed_counts = case
+        entry = {"confidence": confidences[fact], **self._fact_headers[fact]}
+        named_facts: list[int] = []
         if fact in self._binding.cells:
             entry["cells"] = {name: cells[name] for name in self._binding.cells[fact]}
         elif fact in self._base.supports:
             holds = lower[fact] >= HOLDS
-            rules = entry["rules"] = []
-            for number in _fired(self._base.supports[fact], most) if holds else self._base.supports[fact]:
-                head, texts, start, end, facts = self._rules[number]
-                rule = head.copy()
-                rule["value"] = least[number] if least[number] == most[number] else None
-                rule["premises"] = dict(zip(texts, values[start:end]))  # noqa: B905 - `strict` doubles its cost
-                if not holds and most[number] < HOLDS * head["weight"] and blamed[number]:
-                    rule["stopped_by"] = weakest[start : start + blamed[number]]
+            supports = self._base.supports[fact]
+            rules = []
+            for number in _rules_that_fired(supports, rule_upper) if holds else supports:
+                header, texts, facts, start, stop = self._rule_templates[number]
+                rule = header.copy()
+                rule["value"] = rule_lower[number] if rule_lower[number] == rule_upper[number] else None
+                rule["premises"] = dict(zip(texts, premise_values[start:stop]))  # noqa: B905 - `strict` doubles its cost
+                if not holds and rule_upper[number] < HOLDS * header["weight"] and blamed_counts[number]:
+                    rule["stopped_by"] = weakest_first[start : start + blamed_counts[number]]
                 rules.append(rule)
-                named += facts
-        return entry, named
+                named_facts += facts
+            entry["rules"] = rules
+        return entry, named_facts
 
     @functools.cached_property
-    def _counted(self) -> list[list[int]]:
-        """Each rule's facts, but for those of strength 0."""
+    def _facts_that_count(self) -> list[list[int]]:
+        """For each rule, the facts of its premises, without those of strength 0."""
         strengths = self._premises.strengths
-        return [list(itertools.compress(facts, strengths[start:end])) for *_, start, end, facts in self._rules]
+        return [
+            list(itertools.compress(rule.premise_facts, strengths[rule.start : rule.stop]))
+            for rule in self._rule_templates
+        ]
 
     def _empty_cells(self, fact: int, case: _Case) -> list[str]:
-        """The columns at the end of every path along which the bounds differ."""
-        cells, _, lower, upper, least, most, *_ = case
-        pending, seen = [fact], {fact}
-        for current in pending:
-            open_rules = (rule for rule in self._base.supports.get(current, ()) if least[rule] != most[rule])
-            unsure = {p for rule in open_rules for p in self._counted[rule] if lower[p] != upper[p]} - seen
-            pending += sorted(unsure)
-            seen |= unsure
-        names = (name for current in pending for name in self._binding.cells.get(current, ()))
+        """Follow every path from the fact along which the bounds differ, and list the empty cells at the ends."""
+        cells, _, lower, upper, rule_lower, rule_upper, *_ = case
+        queue = [fact]
+        queued = {fact}
+        for current in queue:  # it grows during the loop
+            rules = (rule for rule in self._base.supports.get(current, ()) if rule_lower[rule] != rule_upper[rule])
+            unknown = {need for rule in rules for need in self._facts_that_count[rule] if lower[need] != upper[need]}
+            queue += sorted(unknown - queued)
+            queued |= unknown
+        names = (name for current in queue for name in self._binding.cells.get(current, ()))
         return [name for name in dict.fromkeys(names) if cells[name].casefold() in MISSING]
 
 
-def _fired(rules: Sequence[int], values: Sequence[float]) -> list[int]:
-    """Faint rules are left out, unless together they matter."""
-    faint = sum([values[rule] for rule in rules if values[rule] < _FAINT])
-    least = _FAINT if faint < _FAINT else 10**-_DIGITS
-    return [rule for rule in rules if values[rule] >= least]
+def _rule_template(rule: Rule, literals: list[tuple[int, bool]], start: int) -> _RuleTemplate:
+    header = _without_none(
+        rule=rule.id,
+        name=rule.name,
+        weight=rule.weight,
+        strengths=rule.strengths,
+        at_least=rule.at_least,
+        hard=rule.hard or None,
+    )
+    return _RuleTemplate(header, rule.premises, [fact for fact, _ in literals], start, start + len(literals))
 
 
-def _array(values: Tensor) -> np.ndarray:
+def _rules_that_fired(rules: Sequence[int], values: Sequence[float]) -> list[int]:
+    """Leave out the faint rules, unless together they are more than faint."""
+    faint_total = sum([values[rule] for rule in rules if values[rule] < _FAINT])
+    threshold = _FAINT if faint_total < _FAINT else 10**-_DIGITS
+    return [rule for rule in rules if values[rule] >= threshold]
+
+
+def _rounded_array(values: Tensor) -> np.ndarray:
     return values.detach().cpu().double().numpy().round(_DIGITS)
 
 
-def _listed(array: np.ndarray) -> list[Any]:
+def _to_lists(array: np.ndarray) -> list[Any]:
     unknown = np.isnan(array)
     return (np.where(unknown, None, array) if unknown.any() else array).tolist()  # type: ignore[call-overload]
 
 
-def _picking(keys: Sequence[Any]) -> Callable[[Any], Any]:
+def _getter(keys: Sequence[Any]) -> _Getter:
+    """Make an ``operator.itemgetter``, which by itself does not accept an empty list of keys."""
     return operator.itemgetter(*keys) if keys else lambda _: None
 
 
-def _present(**fields: Any) -> dict[str, Any]:
+def _without_none(**fields: Any) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}

@@ -1,4 +1,4 @@
-"""A trained model's answers in the rule file's own names, each with its evidence chain."""
+"""Turns a trained model's decisions into predictions in the rule file's own names, each with its evidence chain."""
 
 import itertools
 from collections.abc import Iterator
@@ -10,55 +10,83 @@ from torch import Tensor
 from nsai.prediction import Prediction
 from nsai.rules.cases import Cases, Verdict
 from nsai.rules.explain.evidence import Evidence, Explainer, rounded
+from nsai.rules.learning.decision import Decision
 from nsai.rules.learning.model import RuleModel
 
 
 class Explanation(TypedDict):
-    conclusions: dict[str, float | None]  # each one's confidence, None if it is undetermined
+    """The ``explanation`` of one prediction."""
+
+    conclusions: dict[str, float | None]  # each one's final confidence, or None if it is undetermined
     evidence: Evidence
-    converged: NotRequired[bool]  # there only if a cycle had not settled
+    converged: NotRequired[bool]  # present, and false, only if a cycle had not settled
 
 
 def predictions(
     model: RuleModel, explainer: Explainer | None, cases: Cases
 ) -> Iterator[Prediction[Explanation | None]]:
-    """``prediction`` is the class where the conclusions are one exclusive group, and else the list that hold."""
-    decision, verdict = model.decision, model(cases)
-    holds, confidences = verdict["holds"], _determined(verdict)
-    # The chance that every decision is right, were they independent.
-    of_each = confidences.where(holds, (1 - confidences).where(decision.alone, 1)).nan_to_num(0.5)
-    single = decision.is_one_group
-    sureness = (of_each.prod(dim=1) * (holds.any(dim=1) | (not single))).tolist()
-    open_rows = verdict["undetermined"].any(dim=1).tolist()
-    explanations = explainer and _explanations(model, explainer, cases, verdict)
-    for row, decided in enumerate(holds.tolist()):
-        holding = list(itertools.compress(decision.ids, decided))
+    """Run the model on a batch, and make a record for each case.
+
+    Args:
+        model: The trained model.
+        explainer: Writes the evidence chains. With ``None``, the records have no explanation.
+        cases: The batch.
+
+    Yields:
+        Each case's record. If the conclusions are one exclusive group, ``prediction`` is the class that holds, or
+        ``None``. Otherwise it is the list of those that hold, or ``None`` if none does and some are undetermined.
+    """
+    decision = model.decision
+    verdict = model(cases)
+    confidences = _joint_confidences(decision, verdict).tolist()
+    any_undetermined = verdict["undetermined"].any(dim=1).tolist()
+    explanations = _explanations(model, explainer, cases, verdict) if explainer else None
+    for row, holds in enumerate(verdict["holds"].tolist()):
+        holding = list(itertools.compress(decision.ids, holds))
+        prediction: str | list[str] | None = holding
+        if decision.is_one_group:
+            prediction = holding[0] if holding else None
+        elif not holding and any_undetermined[row]:
+            prediction = None
         yield Prediction(
             id=cases.names[row],
-            prediction=next(iter(holding), None) if single or (not holding and open_rows[row]) else holding,
-            confidence=round(sureness[row], 6),
+            prediction=prediction,
+            confidence=round(confidences[row], 6),
             explanation=next(explanations) if explanations else None,
         )
 
 
+def _joint_confidences(decision: Decision, verdict: Verdict) -> Tensor:
+    """Compute for each case the chance that all of its decisions are right, were they independent."""
+    holds = verdict["holds"]
+    confidences = _confidences_or_nan(verdict)
+    # A class that does not hold counts as 1, because the class that does hold speaks for the whole group.
+    if_rejected = (1 - confidences).where(decision.alone, 1)
+    joint = confidences.where(holds, if_rejected).nan_to_num(0.5).prod(dim=1)
+    return joint * holds.any(dim=1) if decision.is_one_group else joint
+
+
 def _explanations(model: RuleModel, explainer: Explainer, cases: Cases, verdict: Verdict) -> Iterator[Explanation]:
-    decision, inference = model.decision, verdict["inference"]
-    extras = {"final": rounded(_determined(verdict))}
+    """Yield each case's evidence chain, with a ``decision`` added to the entry of each conclusion."""
+    decision = model.decision
+    inference = verdict["inference"]
+    confidences = {"final": rounded(_confidences_or_nan(verdict))}
     if model.layout.residual:
-        extras["without_network"] = rounded(_determined(decision.verdict(inference, 0.0)))
-    thresholds = rounded((-decision.offsets).sigmoid().masked_fill(~decision.alone, torch.nan)[None])[0]
+        confidences["without_network"] = rounded(_confidences_or_nan(decision.verdict(inference, residuals=0.0)))
+    # `score + offset ≥ 0` is `confidence ≥ σ(−offset)`. The classes of a group have no threshold.
+    [thresholds] = rounded((-decision.offsets).sigmoid().masked_fill(~decision.alone, torch.nan)[None])
     for row, evidence in enumerate(explainer.explain(inference, cases.cells, decision.facts.tolist())):
         for column, name in enumerate(decision.ids):
-            decided = {key: values[row][column] for key, values in extras.items()}
+            details = {key: values[row][column] for key, values in confidences.items()}
             if thresholds[column] is not None:
-                decided["threshold"] = thresholds[column]
-            evidence[name] = {**evidence[name], "decision": decided}
-        conclusions = dict(zip(decision.ids, extras["final"][row], strict=True))
+                details["threshold"] = thresholds[column]
+            evidence[name] = {**evidence[name], "decision": details}  # a copy, since cases share entries
+        conclusions = dict(zip(decision.ids, confidences["final"][row], strict=True))
         explanation = Explanation(conclusions=conclusions, evidence=evidence)
         if row in inference.unsettled:
             explanation["converged"] = False
         yield explanation
 
 
-def _determined(verdict: Verdict) -> Tensor:
+def _confidences_or_nan(verdict: Verdict) -> Tensor:
     return verdict["confidences"].masked_fill(verdict["undetermined"], torch.nan)

@@ -1,4 +1,4 @@
-"""How each rule does by itself, as the expert wrote it."""
+"""Measures how each rule does by itself, as the expert wrote it."""
 
 from typing import Any
 
@@ -10,29 +10,45 @@ from nsai.rules.language.rulebase import RuleBase
 
 
 def rule_counts(base: RuleBase, inference: Inference, labels: Tensor) -> Tensor:
-    """``[5, rules]``, which add up across batches: cases, firings, labelled firings, right ones, contested ones."""
+    """Count how each rule did on one batch. A rule fires where its value is above half of its weight.
+
+    Args:
+        base: The rules.
+        inference: The output of an engine with those rules.
+        labels: ``[cases, facts]``, with NaN where there is none.
+
+    Returns:
+        ``[5, rules]`` counts, which can be summed over batches. They are of the cases, the firings, the firings whose
+        conclusion has a label, those whose label is true, and the firings where a rule for a rival class fired too.
+    """
     weights = labels.new_tensor([rule.weight for rule in base.rules])
-    concluded = torch.tensor(
+    conclusions = torch.tensor(
         [base.index[rule.conclusion] for rule in base.rules], device=labels.device, dtype=torch.long
     )
-    fired = inference.firing[0] > weights / 2
-    claimed = torch.zeros_like(labels).index_add(1, concluded, fired.to(labels.dtype)).clamp_max(1)
-    rivals = torch.zeros_like(claimed)
-    for group in ([base.index[name] for name in group.facts] for group in base.exclusive):
-        rivals[:, group] = claimed[:, group].sum(dim=1, keepdim=True) - claimed[:, group]
-    own = labels[:, concluded]
-    events = [
-        torch.ones_like(fired),
-        fired,
-        fired & ~own.isnan(),
-        fired & (own >= 0.5),
-        fired & (rivals[:, concluded] > 0),
-    ]
-    return torch.stack(events).sum(dim=1)
+    lower_firing, _ = inference.firing
+    fired = lower_firing > weights / 2  # [cases, rules]
+
+    # These two are [cases, facts]: whether any rule fired for a fact, and for how many of its rivals one did.
+    concluded = torch.zeros_like(labels).index_add(1, conclusions, fired.to(labels.dtype)).clamp_max(1)
+    rivals_concluded = torch.zeros_like(concluded)
+    for group in base.exclusive:
+        facts = [base.index[name] for name in group.facts]
+        rivals_concluded[:, facts] = concluded[:, facts].sum(dim=1, keepdim=True) - concluded[:, facts]
+
+    rule_labels = labels[:, conclusions]
+    labelled = fired & ~rule_labels.isnan()
+    right = fired & (rule_labels >= 0.5)
+    contested = fired & (rivals_concluded[:, conclusions] > 0)
+    return torch.stack([torch.ones_like(fired), fired, labelled, right, contested]).sum(dim=1)
 
 
 def rule_report(base: RuleBase, counts: Tensor) -> list[dict[str, Any]]:
-    """Coverage is of all cases, precision of labelled firings, and conflicts of firings that a rival class contests."""
+    """Turn the summed `rule_counts` into one record per rule, ready for JSON.
+
+    ``coverage`` is the share of all cases in which the rule fired. ``precision`` is the share of its labelled firings
+    that were right. ``conflicts`` is the share of its firings in which a rule for a rival class fired too. A share of
+    nothing is ``None``.
+    """
     return [
         {
             "rule": rule.id,

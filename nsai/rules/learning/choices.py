@@ -1,4 +1,4 @@
-"""A list of facts to decide on, of which some form exclusive groups and the rest stand alone."""
+"""Probabilities, decisions and likelihoods for a list of facts, some of which form exclusive groups."""
 
 from collections.abc import Sequence
 
@@ -14,12 +14,19 @@ IMPOSSIBLE = -1e4  # a finite stand-in for the log of 0
 
 
 class Choices(Indices):
-    """Tensors are ``[..., ids]``.
+    """Treats a list of facts as the outputs of a classifier, with one column of scores (logits) per fact.
+
+    The facts of an exclusive group share a softmax. Any other fact stands alone, and has a sigmoid of its own.
+
+    Args:
+        base: The rule base, which defines the groups.
+        ids: The fact of each column. A group must be there in full or not at all.
 
     Attributes:
-        facts: Each id's position in the rule base.
-        alone: Whether a column is in no exclusive group.
-        is_one_group: Whether all are in the same one, as classes are.
+        facts: ``[ids]``, each column's position among the facts of the rule base.
+        alone: ``[ids]``, whether a column is in no exclusive group.
+        grouped: The columns of all groups, one group after another.
+        is_one_group: Whether all columns are in the same group, as the classes of an ordinary classifier are.
     """
 
     facts: Tensor
@@ -29,23 +36,24 @@ class Choices(Indices):
     def __init__(self, base: RuleBase, ids: Sequence[str]) -> None:
         super().__init__()
         self.ids = list(ids)
-        column = {name: number for number, name in enumerate(ids)}
-        groups = [[column[name] for name in group.facts] for group in base.exclusive if group.facts[0] in column]
-        self._sizes = list(map(len, groups))
-        self.is_one_group = self._sizes == [len(ids)]
-        self.hold(facts=[base.index[name] for name in ids], grouped=[number for group in groups for number in group])
-        self.register_buffer("alone", torch.ones(len(ids), dtype=torch.bool).index_fill(0, self.grouped, False), False)
+        column_of = {name: column for column, name in enumerate(ids)}
+        groups = [[column_of[name] for name in group.facts] for group in base.exclusive if group.facts[0] in column_of]
+        self._group_sizes = [len(group) for group in groups]
+        self.is_one_group = self._group_sizes == [len(ids)]
+        self.hold(facts=[base.index[name] for name in ids], grouped=[column for group in groups for column in group])
+        self.hold(alone=torch.ones(len(ids), dtype=torch.bool).index_fill(0, self.grouped, False))
 
     @property
     def groups(self) -> Sequence[Tensor]:
-        """The columns of each exclusive group."""
-        return self.grouped.split_with_sizes(self._sizes) if self._sizes else ()
+        """The columns of each exclusive group, as one index tensor per group."""
+        return self.grouped.split_with_sizes(self._group_sizes) if self._group_sizes else ()
 
     def of(self, values: Tensor) -> Tensor:
-        """From ``[cases, facts]``."""
+        """Select the ``[cases, ids]`` columns of these facts from ``[cases, facts]`` values."""
         return values.index_select(1, self.facts)
 
     def log_probs(self, scores: Tensor) -> Tensor:
+        """Turn ``[..., ids]`` scores into log-probabilities: a log-softmax in each group, and else a log-sigmoid."""
         if self.is_one_group:
             return scores.log_softmax(-1)
         log_probs = F.logsigmoid(scores)
@@ -54,18 +62,33 @@ class Choices(Indices):
         return log_probs
 
     def decide(self, scores: Tensor) -> Tensor:
+        """Turn ``[..., ids]`` scores into booleans: the highest of each group holds, and any other from 0 up."""
         holds = scores >= 0
         for group in self.groups:
             holds[..., group] = F.one_hot(scores[..., group].argmax(-1), len(group)).bool()
         return holds
 
     def log_likelihood(self, scores: Tensor, labels: Tensor) -> Tensor:
-        """``[...]``, of confidences as labels, with NaN for none."""
-        log_probs, wanted = self.log_probs(scores), labels.nan_to_num(0)
-        against = (1 - labels).nan_to_num_(0)
+        """Compute ``Σ y·log p + (1 − y)·log(1 − p)`` over the columns that have a label y.
+
+        In a group with any label above 0, the second term is dropped, which leaves the usual categorical likelihood.
+        It stays where a group's labels only rule classes out.
+
+        Args:
+            scores: ``[..., ids]`` logits.
+            labels: ``[..., ids]`` confidences in [0, 1], with NaN where there is no label.
+
+        Returns:
+            ``[...]``, which is 0 for a case with no label.
+        """
+        log_probs = self.log_probs(scores)
+        positive = labels.nan_to_num(0)
+        negative = (1 - labels).nan_to_num_(0)
         log_not_probs = F.logsigmoid(-scores)
-        if groups := self.groups:
+        groups = self.groups
+        if groups:
             log_not_probs = log_not_probs.where(self.alone, log_not(log_probs).clamp_min(IMPOSSIBLE))
-        for group in groups:  # naming the class says all; its rivals would count it again
-            against[..., group] *= wanted[..., group].sum(-1, keepdim=True) == 0
-        return (wanted * log_probs).addcmul(against, log_not_probs).sum(-1)
+        for group in groups:
+            no_class_is_named = positive[..., group].sum(-1, keepdim=True) == 0
+            negative[..., group] *= no_class_is_named
+        return (positive * log_probs).addcmul(negative, log_not_probs).sum(-1)

@@ -1,27 +1,55 @@
-"""From the rules' confidences, and any residual from the network, to decisions."""
+"""Turns the rules' confidences, and any residual from the network, into decisions."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from nsai.rules.cases import Verdict
-from nsai.rules.engine.connectives import log_not, peaks
+from nsai.rules.engine.connectives import log_not, segment_max
 from nsai.rules.engine.inference import Inference
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.learning.choices import IMPOSSIBLE, Choices
 
 
-class Decision(Choices):
-    """``score = the rules' log-odds + residual``, or in an exclusive group their log-confidence + a learned
-    prior for the class + residual.
+class _Bounds(NamedTuple):
+    """The least and the most that ``[cases, columns]`` values can be, whatever the unknown inputs are."""
 
-    With a residual, the rules' confidence is first softened by a learned leak, or nothing could outweigh a 0.
-    A hard rule that fires has the last word, and a lone conclusion with only hard rules gets no residual.
+    lower: Tensor
+    upper: Tensor
+
+    def columns(self, index: Tensor) -> "_Bounds":
+        return _Bounds(self.lower[:, index], self.upper[:, index])
+
+
+class Decision(Choices):
+    """Scores each conclusion from its confidence p under the rules, and decides whether it holds.
+
+    The score is a logit::
+
+        for a conclusion that stands alone:  log(p + leak) − log(1 − p + leak) + residual
+        for a class of an exclusive group:   log(p + leak) + prior + residual
+
+    The leak and the prior are learned for each conclusion. The leak keeps the score finite, or no residual could
+    outweigh a confidence of 0. Where there is no residual, the leak is as good as 0.
+
+    Hard rules overrule the score. A hard rule's value is a floor for its conclusion's confidence, and from 0.5 it
+    settles the decision.
+
+    Args:
+        base: The rules.
+        ids: The conclusions to decide on, which give the order of the columns.
+        residual: Whether a network adds residuals to the scores.
+        leak: The leak before training.
 
     Attributes:
-        offsets: Added to the scores to decide; set by calibration.
+        fixed: ``[conclusions]``, whether one stands alone and has only hard rules, so that nothing may shift it.
+        open: ``[conclusions]``, whether one takes a residual and a leak.
+        offsets: ``[conclusions]``, which are added to the scores to decide. Calibration sets them.
+        hard_rules: The positions in the file of the conclusions' hard rules.
+        hard_columns: The column that each of those rules concludes.
     """
 
     offsets: Tensor
@@ -34,56 +62,115 @@ class Decision(Choices):
         super().__init__(base, ids)
         supports = [base.supports[base.index[name]] for name in ids]
         hard = [(rule, column) for column, rules in enumerate(supports) for rule in rules if base.rules[rule].hard]
-        self.hold(hard_rules=[rule for rule, _ in hard], hard_columns=[column for _, column in hard])
-        fixed = [bool(rules) and all(base.rules[rule].hard for rule in rules) for rules in supports]
-        self.register_buffer("fixed", torch.tensor(fixed, dtype=torch.bool) & self.alone, persistent=False)
-        self.register_buffer("open", ~self.fixed & residual, persistent=False)
+        only_hard = [bool(rules) and all(base.rules[rule].hard for rule in rules) for rules in supports]
+        fixed = torch.tensor(only_hard, dtype=torch.bool) & self.alone
+        self.hold(
+            hard_rules=[rule for rule, _ in hard],
+            hard_columns=[column for _, column in hard],
+            fixed=fixed,
+            open=~fixed & residual,
+        )
         self.register_buffer("offsets", torch.zeros(len(ids)))
         self.log_leaks = nn.Parameter(torch.full((len(ids),), math.log(leak)), requires_grad=residual)
         self.priors = nn.Parameter(torch.zeros(len(ids)))
 
     def rule_scores(self, log_confidences: Tensor) -> Tensor:
-        """From ``[cases, facts]`` to ``[cases, conclusions]``."""
-        log_p, leaks = self.of(log_confidences), self.log_leaks.where(self.open, IMPOSSIBLE)
-        against = torch.logaddexp(log_not(log_p), leaks)
-        return torch.logaddexp(log_p, leaks) - against.where(self.alone, -self.priors)
+        """Turn ``[cases, facts]`` log-confidences into ``[cases, conclusions]`` scores, with no residual yet."""
+        log_p = self.of(log_confidences)
+        log_leaks = self.log_leaks.where(self.open, IMPOSSIBLE)
+        log_against = torch.logaddexp(log_not(log_p), log_leaks)
+        log_for = torch.logaddexp(log_p, log_leaks)
+        return log_for - log_against.where(self.alone, -self.priors)
 
     def middle_scores(self, inference: Inference) -> Tensor:
-        """With an unknown input taken as neither false nor true."""
+        """Compute the ``[cases, conclusions]`` `rule_scores` of the mean of each fact's lower and upper bound."""
         if not inference.bounded:
             return self.rule_scores(inference.log_lower)
-        bounds = torch.stack([inference.log_lower, inference.log_upper]).clamp_min(2 * IMPOSSIBLE)
-        return self.rule_scores((bounds.logsumexp(0) - math.log(2)).clamp_max(0))
+        # The clamp keeps the gradient of `logsumexp` finite where both bounds are -inf.
+        log_bounds = torch.stack([inference.log_lower, inference.log_upper]).clamp_min(2 * IMPOSSIBLE)
+        log_means = (log_bounds.logsumexp(0) - math.log(2)).clamp_max(0)
+        return self.rule_scores(log_means)
 
     def verdict(self, inference: Inference, residuals: Tensor | float) -> Verdict:
-        shift = residuals * self.open
-        scores = self.middle_scores(inference) + shift
-        least = most = scores + self.offsets
+        """Decide on every conclusion of every case.
+
+        A conclusion that stands alone holds if its score plus its offset is at least 0, or a hard rule fires for it.
+        In a group, the most confident class holds. A decision that an unknown input could change is undetermined, and
+        then the conclusion does not hold.
+
+        Args:
+            inference: The engine's output.
+            residuals: ``[cases, conclusions]`` from the network, or 0 to decide by the rules alone.
+
+        Returns:
+            The scores, the final confidences and the decisions, each ``[cases, conclusions]``.
+        """
+        residuals = residuals * self.open
+        scores = self.middle_scores(inference) + residuals
+        calibrated = scores + self.offsets
         if inference.bounded:
-            bounds = inference.log_lower, inference.log_upper
-            least, most = (self.rule_scores(bound) + shift + self.offsets for bound in bounds)
-        firmest, possible = (self._hard_support(firing) for firing in inference.firing)
-        confidences = self.log_probs(scores + self.offsets * ~self.alone).exp().maximum(firmest)
-        holds = (least >= 0) | (firmest >= 0.5)
-        undetermined = ~holds & ((most >= 0) | (possible >= 0.5))
-        for group in self.groups:
-            claimed = firmest[:, group].sum(-1, keepdim=True)
-            free = (scores + self.offsets)[:, group].softmax(-1)
-            confidences[:, group] = firmest[:, group] / claimed.clamp_min(1) + (1 - claimed).clamp_min(0) * free
-            best = confidences[:, group].argmax(-1, keepdim=True)
-            chosen = torch.arange(len(group), device=best.device) == best
-            rival = most[:, group].masked_fill(chosen, -torch.inf).amax(-1, keepdim=True)
-            unsure = (least[:, group].gather(1, best) < rival) & (least != most)[:, group].any(-1, keepdim=True)
-            unsure = (unsure & (claimed < 0.5)) | ((possible - firmest)[:, group].masked_fill(chosen, 0) >= 0.5).any(
-                -1, True
+            score_bounds = _Bounds(
+                lower=self.rule_scores(inference.log_lower) + residuals + self.offsets,
+                upper=self.rule_scores(inference.log_upper) + residuals + self.offsets,
             )
-            unsure |= (firmest[:, group] >= 0.5).sum(-1, keepdim=True) > 1  # hard rules that contradict each other
-            supported = most[:, group].amax(-1, keepdim=True) > IMPOSSIBLE / 2  # with no rule and no residual, no class
-            holds[:, group], undetermined[:, group] = chosen & supported & ~unsure, unsure.expand_as(chosen)
-            confidences[:, group] *= supported
+        else:
+            score_bounds = _Bounds(calibrated, calibrated)
+        lower_firing, upper_firing = inference.firing
+        hard = _Bounds(self._strongest_hard_rule(lower_firing), self._strongest_hard_rule(upper_firing))
+
+        # First every column is treated as standing alone. There an offset moves the threshold, not the confidence.
+        confidences = self.log_probs(scores).exp().maximum(hard.lower)
+        holds = (score_bounds.lower >= 0) | (hard.lower >= 0.5)
+        could_hold = (score_bounds.upper >= 0) | (hard.upper >= 0.5)
+        undetermined = could_hold & ~holds
+
+        # Then the columns of each group are overwritten.
+        for group in self.groups:
+            confidences[:, group], holds[:, group], undetermined[:, group] = _decide_group(
+                calibrated[:, group], score_bounds.columns(group), hard.columns(group)
+            )
         return Verdict(
             inference=inference, scores=scores, confidences=confidences, holds=holds, undetermined=undetermined
         )
 
-    def _hard_support(self, firing: Tensor) -> Tensor:
-        return peaks(firing.T.index_select(0, self.hard_rules), self.hard_columns, len(self.ids), floor=0).T
+    def _strongest_hard_rule(self, firing: Tensor) -> Tensor:
+        """Reduce ``[cases, rules]`` values to ``[cases, conclusions]``: the largest of a hard rule, or 0."""
+        hard_values = firing.T.index_select(0, self.hard_rules)
+        return segment_max(hard_values, self.hard_columns, len(self.ids), floor=0).T
+
+
+def _decide_group(scores: Tensor, score_bounds: _Bounds, hard: _Bounds) -> tuple[Tensor, Tensor, Tensor]:
+    """Choose at most one class of an exclusive group for each case.
+
+    Hard rules take their share of the probability first, and the softmax divides what is left. With hᵢ the value of
+    the strongest hard rule for class i::
+
+        confidenceᵢ = hᵢ / max(Σh, 1) + max(1 − Σh, 0) · softmax(scores)ᵢ
+
+    Args:
+        scores: ``[cases, classes]``, with residuals and offsets.
+        score_bounds: The bounds on those scores.
+        hard: The bounds on h.
+
+    Returns:
+        The confidences, whether each class holds, and whether it is undetermined, each ``[cases, classes]``.
+    """
+    hard_total = hard.lower.sum(-1, keepdim=True)
+    confidences = hard.lower / hard_total.clamp_min(1) + (1 - hard_total).clamp_min(0) * scores.softmax(-1)
+    best = confidences.argmax(-1, keepdim=True)  # [cases, 1], as are the conditions below
+    is_best = torch.arange(scores.shape[1], device=best.device) == best
+
+    # There are three ways in which the choice can be undetermined.
+    best_rival_score = score_bounds.upper.masked_fill(is_best, -torch.inf).amax(-1, keepdim=True)
+    rival_could_outscore = (
+        (score_bounds.lower.gather(1, best) < best_rival_score)
+        & (score_bounds.lower != score_bounds.upper).any(-1, keepdim=True)  # an unknown matters
+        & (hard_total < 0.5)  # no hard rule settles it
+    )
+    rival_hard_rule_could_fire = ((hard.upper - hard.lower).masked_fill(is_best, 0) >= 0.5).any(-1, keepdim=True)
+    hard_rules_conflict = (hard.lower >= 0.5).sum(-1, keepdim=True) > 1
+    undetermined = rival_could_outscore | rival_hard_rule_could_fire | hard_rules_conflict
+
+    # Where no rule fires and there is no residual, every score is about IMPOSSIBLE, and no class is chosen.
+    supported = score_bounds.upper.amax(-1, keepdim=True) > IMPOSSIBLE / 2
+    return confidences * supported, is_best & supported & ~undetermined, undetermined.expand_as(is_best)
