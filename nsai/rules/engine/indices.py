@@ -31,7 +31,7 @@ class Indices(nn.Module):
         # Every change of device or dtype comes through here. `fn` casts floating-point tensors only.
         for name in self._constant_names:
             setattr(self, name, fn(getattr(self, name)))
-        return super()._apply(fn, recurse)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
 
 def index_tensor(values: Sequence[int] | np.ndarray, device: torch.device) -> Tensor:

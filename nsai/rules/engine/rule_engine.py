@@ -67,7 +67,7 @@ class RuleEngine(Indices):
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy builds its own circuits. After `torch.load(map_location=...)`, these would be under the wrong device.
-        return super().__getstate__() | {"_circuits": {}}
+        return super().__getstate__() | {"_circuits": {}}  # type: ignore[no-untyped-call]
 
     def _infer(self, inputs: Tensor, unknowns: bool | None, log_inputs: bool) -> Inference:
         facts = len(self.rules.facts)
