@@ -20,14 +20,23 @@ def random_rules(rng, layers, width=3, inputs=5, cycles=True):
     return {"facts": rng.sample(facts, len(facts)), "rules": rng.sample(rules, len(rules))}
 
 
-def clingo_model(content, true_inputs):
-    lines = [f"{name}." for name in true_inputs]
+def clingo_models(content, free_inputs, true_inputs=()):
+    """The one stable model for each way to set the free inputs. They come from one program, as grounding is slow."""
+    lines = [f"{name}." for name in true_inputs] + [f"{{ {name} }}." for name in free_inputs]
     for rule in content["rules"]:
         votes = "; ".join(f"{number}: {premise}" for number, premise in enumerate(rule["premises"]))
         lines.append(f"{rule['conclusion']} :- {rule.get('at_least', len(rule['premises']))} #count {{ {votes} }}.")
     control = clingo.Control(["0", "--warn=none"])
     control.add("\n".join(lines))
     control.ground()
-    with control.solve(yield_=True) as models:
-        (model,) = [{str(atom) for atom in model.symbols(atoms=True)} for model in models]
+    with control.solve(yield_=True) as answers:
+        models = [{str(atom) for atom in answer.symbols(atoms=True)} for answer in answers]
+    settings = {frozenset(model.intersection(free_inputs)) for model in models}
+    assert len(models) == len(settings) == 2 ** len(free_inputs)
+    return models
+
+
+def clingo_model(content, true_inputs):
+    """The one stable model in which just these inputs are true."""
+    (model,) = clingo_models(content, [], true_inputs)
     return model

@@ -12,7 +12,7 @@ from problog.program import PrologString
 from nsai.rules import load_rules
 from nsai.rules.engine import RuleEngine
 from nsai.rules.settings import Learning, Semantics
-from tests.rules.generators import clingo_model, random_rules
+from tests.rules.generators import clingo_models, random_rules
 
 SEEDS = st.integers(0, 10**6)
 INPUTS = [f"x{n}" for n in range(5)]
@@ -37,9 +37,10 @@ def derive(base, semantics=None, **given):
 def assert_equals_clingo(seed, layers, kind):
     content = random_rules(random.Random(seed), layers)
     base = load_rules(content)
-    worlds = [list(itertools.compress(INPUTS, bits)) for bits in itertools.product([0, 1], repeat=5)]
+    models = clingo_models(content, INPUTS)
+    worlds = [model.intersection(INPUTS) for model in models]
     found = RuleEngine(base, Semantics(kind))(inputs_for(base, [dict.fromkeys(world, 1.0) for world in worlds]))
-    expected = inputs_for(base, [dict.fromkeys(clingo_model(content, world), 1.0) for world in worlds])
+    expected = inputs_for(base, [dict.fromkeys(model, 1.0) for model in models])
     assert found.converged
     assert torch.equal(found.confidences, expected)
 
@@ -175,7 +176,7 @@ def test_a_fact_that_is_not_undetermined_is_so_whatever_the_unknowns_are(seed):
     content = random_rules(rng, layers=3)
     base, known = load_rules(content), [name for name in INPUTS[2:] if rng.random() < 0.5]
     found = derive(base, x0=math.nan, x1=math.nan, **dict.fromkeys(known, 1.0))
-    models = [clingo_model(content, known + extra) for extra in ([], ["x0"], ["x1"], ["x0", "x1"])]
+    models = clingo_models(content, ["x0", "x1"], true_inputs=known)
     for name, value in found.items():
         assert math.isnan(value) or {name in model for model in models} == {value == 1}
 
