@@ -1,20 +1,26 @@
-import json
+import gc
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 import torch
 from hypothesis import settings
 
 from nsai.cli import main
+from tests.processes import TIMEOUT, Outcome, command_line, rank_environments, run_forked
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 REAL_DATA = Path(os.environ["NSAI_DATA"]).resolve() if os.environ.get("NSAI_DATA") else None
+
+
+def pytest_collection_finish():
+    """What the imports made lasts for the whole run, so the garbage collector need not go through it again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,9 +38,10 @@ def own_state(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.manual_seed(0)
+    known = set(sys.modules)
     yield
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path.parent)):
+    for name in sys.modules.keys() - known:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(str(tmp_path.parent)):
             del sys.modules[name]
 
 
@@ -46,34 +53,41 @@ def real_data(monkeypatch):
     return REAL_DATA
 
 
-class Outcome(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-    @property
-    def records(self):
-        return [json.loads(line) for line in self.out.splitlines()]
-
-
 @pytest.fixture
 def nsai(capsys):
-    """Runs the command line in this process, or in a new one with ``process=True``, and checks its status."""
+    """Runs the command line, checks its exit status and that it printed no traceback, and returns its `Outcome`.
 
-    def run(*arguments, status=0, process=False):
+    The command runs in this process, unless one of these is given:
+
+    - ``process=True``: in a forked process. Lightning starts any further ranks itself, as new interpreters.
+    - ``ranks=N``: in N forked processes, as an external launcher would start them. Their output is joined.
+    - ``fresh=True``: in a new interpreter, which spends seconds on its imports.
+    """
+
+    def in_this_process(words):
+        capsys.readouterr()
+        code = 0
+        try:
+            main(words)
+        except SystemExit as stop:
+            code = stop.code
+        return Outcome(code, *capsys.readouterr())
+
+    def run(*arguments, status=0, process=False, ranks=1, fresh=False):
         words = list(map(str, arguments))
-        if process:
-            done = subprocess.run([sys.executable, "-m", "nsai", *words], capture_output=True, text=True, timeout=120)
-            outcome = Outcome(done.returncode, done.stdout, done.stderr)
+        if fresh:
+            command = [sys.executable, "-m", "nsai", *words]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=TIMEOUT)
+            outcomes = [Outcome(done.returncode, done.stdout, done.stderr)]
+        elif ranks > 1:
+            outcomes = run_forked(command_line, *words, environments=rank_environments(devices=ranks))
+        elif process:
+            outcomes = run_forked(command_line, *words)
         else:
-            capsys.readouterr()
-            code = 0
-            try:
-                main(words)
-            except SystemExit as stop:
-                code = stop.code
-            outcome = Outcome(code, *capsys.readouterr())
-        assert outcome.status == status, outcome.err
+            outcomes = [in_this_process(words)]
+        statuses, outs, errs = zip(*outcomes, strict=True)
+        outcome = Outcome(status, "".join(outs), "".join(errs))
+        assert set(statuses) == {status}, outcome.err
         assert "Traceback" not in outcome.err, outcome.err
         return outcome
 

@@ -221,7 +221,7 @@ def test_a_text_model_predicts_with_no_download_and_shows_the_networks_part(nsai
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("HF_HOME", "nowhere")
     Path("new.csv").write_text("question\nHow many moons has Mars?\nWho wrote Emma?\n")
-    records = nsai("predict", "--ckpt_path=runs/trec-1/checkpoints/last.ckpt", "--input=new.csv", process=True).records
+    records = nsai("predict", "--ckpt_path=runs/trec-1/checkpoints/last.ckpt", "--input=new.csv", fresh=True).records
     assert [record["prediction"] for record in records] == ["NUM", "HUM"]
     decision = records[0]["explanation"]["evidence"]["NUM"]["decision"]
     assert decision["final"] > decision["without_network"] > 1 / 6

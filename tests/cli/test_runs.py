@@ -18,7 +18,7 @@ def weights(path):
 
 
 def test_the_quick_start_learns_digits_and_its_next_commands_work(nsai):
-    fit = nsai("fit", "--config", "abduction/digits_sum", process=True)
+    fit = nsai("fit", "--config", "abduction/digits_sum", fresh=True)
     assert "Validation accuracy" in fit.out
     assert "warn" not in fit.err.lower()
     command = next(line for line in fit.out.splitlines() if "nsai test" in line)

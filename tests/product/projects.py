@@ -2,14 +2,12 @@
 
 import runpy
 import shutil
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
 import torch
 
-from nsai.cli import main
+from tests.processes import command_line, run_forked
 from tests.proofs.samples import write_models
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -52,10 +50,9 @@ def copy_example(method, parent):
 
 
 def run_apart(arguments):
-    """For fixtures that outlive a test, and so must leave no import path behind."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "path", list(sys.path))
-        main([*map(str, arguments), "--trainer.enable_progress_bar=false"])
+    """For fixtures that outlive a test, and so must leave no import path or module behind."""
+    [outcome] = run_forked(command_line, *arguments, "--trainer.enable_progress_bar=false")
+    assert outcome.status == 0, outcome.err
 
 
 def make_project(method, parent):

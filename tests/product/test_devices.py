@@ -12,7 +12,7 @@ MEDDLING = f"--import_from={Path(__file__).parent}"
 
 def test_ranks_train_on_different_examples_and_stay_together(nsai, project, monkeypatch):
     monkeypatch.setenv("NSAI_CACHE", "cache")  # an empty one, which both ranks need at once
-    fit = nsai(*project.fit(*TWO, MEDDLING, "--trainer.callbacks+=meddling.Spy"), process=True)
+    fit = nsai(*project.fit(*TWO, MEDDLING, "--trainer.callbacks+=meddling.Spy"), ranks=2)
     assert fit.out.count("Validation accuracy") == 1
     assert "site-packages" not in fit.err  # where a warning would come from
     assert list(Path("runs").iterdir()) == [project.run]
@@ -37,7 +37,7 @@ def test_two_devices_test_as_one_does(nsai, project, unbroken):
             f"--data.test={project.input}",
             EXACT,
             *devices,
-            process=bool(devices),
+            ranks=2 if devices else 1,
         )
         scores = json.loads(Path("test_metrics.json").read_text())
         results.append((scores, [path.read_text() for path in sorted(Path().glob("test_predictions.*"))]))
@@ -58,7 +58,7 @@ def test_two_devices_validate_one_example_as_one_does(nsai, project, trained):
         lone = project.input.with_stem("lone")
         lone.write_text("".join(project.input.read_text().splitlines(True)[: 1 if project.method == "proofs" else 2]))
     one, two = (
-        nsai("validate", *trained, f"--data.val={lone}", EXACT, *devices, process=bool(devices)).out
+        nsai("validate", *trained, f"--data.val={lone}", EXACT, *devices, ranks=2 if devices else 1).out
         for devices in ([], TWO)
     )
     assert "val/" in one
@@ -68,12 +68,13 @@ def test_two_devices_validate_one_example_as_one_does(nsai, project, trained):
 def test_two_devices_predict_each_input_once_and_in_order(nsai, project, trained):
     alone = nsai("predict", *trained, f"--input={project.input}").records
     assert len({record["id"] for record in alone}) == len(alone) > 8
-    assert nsai("predict", *trained, f"--input={project.input}", *TWO, process=True).records == alone
+    assert nsai("predict", *trained, f"--input={project.input}", *TWO, ranks=2).records == alone
 
 
 @pytest.mark.parametrize("project", ["rules"], indirect=True)
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_mistake_on_one_rank_stops_both_with_its_message(nsai, project, rank):
+    """Here Lightning itself starts the second rank, and the command only returns when both have ended."""
     Path("accident").write_text(f"mistake on rank {rank}")
     outcome = nsai(*project.fit(*TWO, MEDDLING, "--trainer.callbacks+=meddling.Accident"), status=1, process=True)
     assert outcome.err.count("nsai: A row is wrong.") == 1

@@ -1,8 +1,6 @@
 import html
 import json
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import openpyxl
@@ -12,6 +10,8 @@ from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugin_util import markdown_to_safe_html
 
+from nsai.cli import main
+from tests.processes import run_forked
 from tests.product.projects import make_project
 
 HOSTILE = "<b>[red]$\\x$ *a* :smile: \x1b[2J 数"
@@ -131,15 +131,19 @@ def test_users_text_stays_text(nsai, project):
     assert "\x1b[2J" not in shown
 
 
+def run_in_bfloat16(commands):
+    for words in commands:
+        main([*words, "--trainer.precision=bf16-mixed"])
+
+
 def test_every_command_runs_in_bfloat16_and_prints_no_warning(project):
     opening = project.opening(project.run / "checkpoints/best.ckpt")
     commands = [project.fit("--trainer.max_epochs=2"), ["validate", *opening], ["test", *opening]]
     commands.append(["predict", *opening, f"--input={project.input}"])
-    script = f"from nsai.cli import main\nfor words in {commands}: main([*words, '--trainer.precision=bf16-mixed'])"
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
-    assert "Warning" not in done.stderr
-    assert "site-packages" not in done.stderr
+    [done] = run_forked(run_in_bfloat16, commands)
+    assert done.status == 0, done.err
+    assert "Warning" not in done.err
+    assert "site-packages" not in done.err
 
 
 def test_predictions_are_the_same_without_their_explanations(nsai, project, trained):

@@ -89,7 +89,7 @@ def test_scores_and_helpers_can_be_taken_out_or_changed_without_retraining(nsai,
 @pytest.mark.parametrize("config", ["custom_verifier", "custom_retriever"])
 def test_each_kind_of_helper_trains_on_two_devices(nsai, tiny, project, config):
     shutil.copytree(project, "copy")
-    assert "Validation accuracy" in nsai(*fit(config, tiny, "copy", *TWO, "--trainer.max_epochs=1"), process=True).out
+    assert "Validation accuracy" in nsai(*fit(config, tiny, "copy", *TWO, "--trainer.max_epochs=1"), ranks=2).out
 
 
 def test_tensorboard_shows_trees_and_rejections(project):
