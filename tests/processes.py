@@ -125,7 +125,7 @@ def _child(call, variables, folder, out, err):
     """Make the forked process like a new one, and run the pickled call in it."""
     from lightning.pytorch.utilities import rank_zero_only
 
-    from tests import preloaded
+    from tests import figures, preloaded
 
     os.setpgid(0, 0)  # so that a timeout also kills any processes that this one starts
     for pipe, stream in [(out, sys.stdout), (err, sys.stderr)]:
@@ -139,6 +139,7 @@ def _child(call, variables, folder, out, err):
     sys.path[:] = [str(Path.cwd()), *preloaded.IMPORT_PATH]  # without the folders that the test has added to its own
     multiprocessing.set_start_method(None, force=True)  # a DataLoader starts its workers in the platform's usual way
     rank_zero_only.rank = int(variables.get("RANK", 0))  # Lightning read it when the server imported it
+    figures.allow_blank_figures()
     function, arguments = pickle.loads(call)
     try:
         function(*arguments)

@@ -1,4 +1,4 @@
-"""A user's folder for abduction, made from scikit-learn's real handwriting."""
+"""Small stand-ins for a user's files and for a pretrained model. The handwriting is scikit-learn's."""
 
 import csv
 import functools
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 from sklearn.datasets import load_digits
+from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
 
 KNOWLEDGE = """
 from nsai.abduction import KnowledgeBase
@@ -54,3 +55,8 @@ def write_sums_project(folder: Path, train=150, test=21):
     (folder / "knowledge.py").write_text(KNOWLEDGE)
     (folder / "sums.yaml").write_text(CONFIG)
     return folder
+
+
+def write_tiny_dinov2(folder):
+    Dinov2Model(Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2)).save_pretrained(folder)
+    BitImageProcessorPil().save_pretrained(folder)

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
 
 from benchmarks.tables import with_tables
 from nsai.abduction import Reasoner
 from tests.fewshot.samples import digit_folders
+from tests.projects import write_tiny_dinov2
 from tests.proofs.samples import write_models, write_trees
+from tests.small_data import write_entailmentbank
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "examples/README.md"])
@@ -102,15 +103,14 @@ def test_abduction(follow):
 
 
 def test_few_shot_learning(follow):
-    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2)
-    for part in (Dinov2Model(config), BitImageProcessorPil()):
-        part.save_pretrained("facebook/dinov2-small")
+    write_tiny_dinov2("facebook/dinov2-small")
     for skip, folder in enumerate(["classes", "test_classes", "new_images"]):
         digit_folders(folder, {0: 4, 1: 4}, skip=4 * skip)
     follow("docs/fewshot.md")
 
 
-def test_proofs(follow, real_data):
+def test_proofs(follow, real_data, monkeypatch):
+    monkeypatch.setenv("NSAI_DATA", str(write_entailmentbank(Path("data").absolute(), real_data)))
     stand_ins()
     write_trees("trees.jsonl", 9)
     write_trees("test.jsonl", 2, seed=1)

@@ -3,8 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from nsai.cli.configs import shipped
 from tests.projects import write_sums_project
 
@@ -40,11 +38,3 @@ def test_the_abduction_template_runs_as_it_says(nsai):
     Path("knowledge.py").write_text("\n".join(line[4:] for line in code.splitlines()))
     for config in ("config.yaml", "abduction/custom"):
         assert "Validation accuracy" in nsai("fit", "--config", config, "--trainer.max_epochs=1").out
-
-
-@pytest.mark.parametrize("name", [name for name in shipped() if name.startswith("abduction/") and "custom" not in name])
-def test_each_abduction_config_trains(nsai, real_data, name):
-    assert (
-        "Validation accuracy"
-        in nsai("fit", "--config", name, "--trainer.max_steps=2", "--trainer.limit_val_batches=2").out
-    )

@@ -9,9 +9,11 @@ import torch
 import yaml
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from transformers import AutoModel, AutoTokenizer
 
 from nsai.datamodules.mnist import load_mnist
 from nsai.lit_models import RuleLearner
+from tests.small_data import write_trec
 
 RULES = {
     "facts": [{"id": "worn", "source": "perception"}, "noisy", {"id": "hot", "when": "temp > 60"}, "monday", "fails"],
@@ -216,12 +218,15 @@ def test_a_shipped_config_reaches_its_accuracy(nsai, real_data, name, least):
     assert json.loads(Path(f"runs/{name}-1/test_metrics.json").read_text())["test/accuracy"] >= least
 
 
-def test_a_text_model_predicts_with_no_download_and_shows_the_networks_part(nsai, real_data, monkeypatch):
-    nsai("fit", "--config=rules/trec", "--trainer.max_epochs=2", "--trainer.limit_train_batches=15")
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("HF_HOME", "nowhere")
+def test_a_text_model_predicts_with_no_download_and_shows_the_networks_part(nsai, real_data):
+    encoder = Path("encoder").absolute()
+    for part in (AutoModel, AutoTokenizer):
+        part.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").save_pretrained(encoder)
+    small = f"--data.root={write_trec(Path(), real_data, distinct=100)}", "--trainer.limit_train_batches=15"
+    nsai("fit", "--config=rules/trec", f"--model.encoder.name={encoder}", "--trainer.max_epochs=2", *small)
+    shutil.rmtree(encoder)
     Path("new.csv").write_text("question\nHow many moons has Mars?\nWho wrote Emma?\n")
-    records = nsai("predict", "--ckpt_path=runs/trec-1/checkpoints/last.ckpt", "--input=new.csv", fresh=True).records
+    records = nsai("predict", "--ckpt_path=runs/trec-1/checkpoints/last.ckpt", "--input=new.csv").records
     assert [record["prediction"] for record in records] == ["NUM", "HUM"]
     decision = records[0]["explanation"]["evidence"]["NUM"]["decision"]
     assert decision["final"] > decision["without_network"] > 1 / 6

@@ -1,6 +1,6 @@
 import gzip
 import itertools
-import tarfile
+import json
 import zipfile
 from pathlib import Path
 
@@ -101,11 +101,15 @@ def test_hwf_has_the_known_leak_and_its_clean_split_none(real_data):
     assert [Arithmetic().deduce(reading) for reading in readings(test)] == pytest.approx(test.results)
 
 
-def test_hwf_as_a_zip_with_an_image_missing_is_refused(real_data):
+def test_hwf_as_a_zip_with_an_image_missing_is_refused():
+    formulas = {
+        "train": [{"id": "train_0", "img_paths": ["4/exp31399.jpg"], "res": 4}] * 10_000,
+        "test": [{"id": "test_0", "img_paths": ["8/exp44832.jpg"], "res": 8}] * 2_000,
+    }
     Path("hwf").mkdir()
-    with tarfile.open(real_data / "hwf/HWF.tar.xz") as tar, zipfile.ZipFile("hwf/HWF.zip", "w") as archive:
-        for member in tar:
-            if member.isfile() and not member.name.endswith("8/exp44832.jpg"):
-                archive.writestr(member.name, tar.extractfile(member).read())
+    with zipfile.ZipFile("hwf/HWF.zip", "w") as archive:
+        archive.writestr("data/Handwritten_Math_Symbols/4/exp31399.jpg", b"an image")
+        for part, listed in formulas.items():
+            archive.writestr(f"data/expr_{part}.json", json.dumps(listed))
     with pytest.raises(UserError, match=r"lacks '8/exp44832\.jpg'"):
         HWF(root=Path()).load("test")

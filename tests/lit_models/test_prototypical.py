@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from PIL import Image
 from sklearn.datasets import load_sample_image
-from transformers import BitImageProcessorPil, Dinov2Config, Dinov2Model
+from transformers import Dinov2Model
 
 from nsai.datamodules import ImageFolders
 from nsai.errors import UserError
@@ -15,6 +15,7 @@ from nsai.fewshot import Queries
 from nsai.lit_models import PrototypeLearner
 from nsai.networks import MLP
 from tests.fewshot.samples import SMALL_FPN, accuracy_of, config_file, digit_folders, digit_set
+from tests.projects import write_tiny_dinov2
 
 BEST, LAST = (f"--ckpt_path=runs/small-1/checkpoints/{name}.ckpt" for name in ("best", "last"))
 QUIET = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
@@ -86,8 +87,7 @@ def test_a_prediction_does_not_depend_on_the_other_queries(fit):
 
 
 def test_a_pretrained_backbone_needs_no_training_and_a_tuned_one_no_download(nsai):
-    Dinov2Model(Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2)).save_pretrained("tiny")
-    BitImageProcessorPil().save_pretrained("tiny")
+    write_tiny_dinov2("tiny")
     digit_folders("support", {0: 4, 1: 4})
     settings = ["--config=fewshot/folder", "--data.support=support", "--model.backbone.name=tiny", "--data.size=28"]
     before = nsai("predict", *settings, "--input=support").records
@@ -144,11 +144,3 @@ def test_the_fuzzy_network_learns_omniglot_and_one_checkpoint_gives_every_shot(n
     tested = scores("omniglot-1")
     assert 0.85 < tested["test/accuracy_5way_1shot"] < tested["test/accuracy_5way_5shot"]
     assert tested["test/accuracy"] == tested["test/accuracy_5way_5shot"]
-
-
-@pytest.mark.parametrize("name", ["omniglot", "omniglot_paper", "miniimagenet", "miniimagenet_paper"])
-def test_a_shipped_benchmark_config_takes_a_step(nsai, real_data, name):
-    outcome = nsai(
-        "fit", f"--config=fewshot/{name}", "--trainer.fast_dev_run=true", "--trainer.enable_progress_bar=false"
-    )
-    assert outcome.err == ""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from tests.figures import BLANK
 from tests.processes import command_line, run_forked
 from tests.proofs.samples import write_models
 
@@ -51,7 +52,7 @@ def copy_example(method, parent):
 
 def run_apart(arguments):
     """For fixtures that outlive a test, and so must leave no import path or module behind."""
-    [outcome] = run_forked(command_line, *arguments, "--trainer.enable_progress_bar=false")
+    [outcome] = run_forked(command_line, *arguments, "--trainer.enable_progress_bar=false", environments=[{BLANK: 1}])
     assert outcome.status == 0, outcome.err
 
 
@@ -64,7 +65,11 @@ def make_project(method, parent):
     if method == "rules":
         return Project(method, folder, ["--model.encoder=nsai.networks.MLP"], _repeated(data / "test.csv", 19))
     if method == "fewshot":
-        flags = ["--data.size=112", "--data.episodes=2", "--model.backbone.widths=[4,4,4]", "--model.backbone.pools=3"]
+        for image in data.glob("support/*/*.png"):
+            if int(image.stem) > 3:
+                image.unlink()
+        flags = ["--data.size=112", "--data.episodes=2", "--data.episode=[4,2,1]"]  # large images make small batches
+        flags += ["--model.backbone.widths=[4,4,4]", "--model.backbone.pools=3"]
         return Project(method, folder, flags, data / "test")
     write_models(folder, (data / "train.jsonl").read_text() + (data / "test.jsonl").read_text())
     flags = [f"--model.entailer.name={folder}/t5", f"--model.entailer.encoder={folder}/bert"]
@@ -76,11 +81,15 @@ def make_project(method, parent):
                 f"--config=proofs/custom_{role}",
                 f"--model.{option}={folder}/bert",
                 *where,
+                "--trainer.max_steps=1",
                 "--trainer.max_epochs=1",
             ]
         )
         flags.append(f"--model.{role}={folder}/custom_{role}-1/checkpoints/best.ckpt")
-    flags += ["--data.eval_batch_size=4", "--model.search.max_steps=2", "--model.lr=0.005"]
+    flags += ["--data.eval_batch_size=4", "--data.train_fraction=0.3", "--data.batch_size=12", "--model.lr=0.005"]
+    flags += ["--model.search.max_steps=2", "--model.search.beams=2", "--model.search.wordings=1"]
+    (data / "val.jsonl").write_text("".join((data / "test.jsonl").read_text().splitlines(keepends=True)[:3]))
+    flags.append(f"--data.val={data}/val.jsonl")
     return Project(method, folder, flags, data / "test.jsonl")
 
 

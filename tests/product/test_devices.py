@@ -84,7 +84,7 @@ def test_a_mistake_on_one_rank_stops_both_with_its_message(nsai, project, rank):
     "config",
     [
         "abduction/digits_sum",
-        "abduction/formula",
+        "abduction/formula --data.formulas=200",
         "abduction/checksum",
         "abduction/digits_sum --model.teacher.inference=hard",
         "rules/splice",

@@ -11,6 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.plugin_util import markdown_to_safe_html
 
 from nsai.cli import main
+from tests.figures import BLANK
 from tests.processes import run_forked
 from tests.product.projects import make_project
 
@@ -114,6 +115,7 @@ def with_hostile_text(project):
     return project
 
 
+@pytest.mark.renders_figures
 def test_users_text_stays_text(nsai, project):
     own = with_hostile_text(make_project(project.method, Path().absolute()))
     shown = "".join(nsai(*own.fit(), process=True)[1:])
@@ -139,8 +141,8 @@ def run_in_bfloat16(commands):
 def test_every_command_runs_in_bfloat16_and_prints_no_warning(project):
     opening = project.opening(project.run / "checkpoints/best.ckpt")
     commands = [project.fit("--trainer.max_epochs=2"), ["validate", *opening], ["test", *opening]]
-    commands.append(["predict", *opening, f"--input={project.input}"])
-    [done] = run_forked(run_in_bfloat16, commands)
+    commands.append(["predict", *opening, f"--input={project.input}", "--trainer.limit_predict_batches=1"])
+    [done] = run_forked(run_in_bfloat16, commands, environments=[{BLANK: 1}])
     assert done.status == 0, done.err
     assert "Warning" not in done.err
     assert "site-packages" not in done.err

@@ -17,6 +17,7 @@ from transformers import (
 
 from nsai.proofs import Facts, Problem, Step
 
+ROLES = "verifier", "navigator", "retriever"
 NOUNS = [f"{first}{second}" for first in ("ba", "ko", "mi", "tu", "ze") for second in ("b", "k", "m", "t", "z", "p")]
 WORDS = [*NOUNS, "is", "a", "has", "every", "."]
 
@@ -69,3 +70,13 @@ def write_models(folder, text=""):
     T5ForConditionalGeneration(T5Config(vocab_size=words, decoder_start_token_id=0, **sizes)).save_pretrained(
         folder / "t5"
     )
+
+
+def tiny_flags(config, tiny):
+    """Return the flags that make a config use the models that `write_models` left in the folder ``tiny``."""
+    if "retriever" in config:
+        return [f"--model.encoder={tiny}/bert"]
+    if config.removesuffix("_small").endswith(("verifier", "navigator")):
+        return [f"--model.name={tiny}/bert"]
+    pointing = [f"--model.entailer.encoder={tiny}/bert"] * config.endswith(("small", "custom"))
+    return [f"--model.entailer.name={tiny}/t5", *pointing, "--model.lr=0.005"]

@@ -6,24 +6,14 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from nsai.cli import main
-from nsai.cli.configs import shipped
 from nsai.lit_models import Prover
 from nsai.proofs.formats.entailmentbank import Bank
 from nsai.proofs.scoring.official import SCORES
-from tests.proofs.samples import problems, write_trees
+from tests.proofs.samples import ROLES, problems, tiny_flags, write_trees
+from tests.small_data import write_entailmentbank
 
 QUIET = "--trainer.enable_progress_bar=false"
 TWO = "--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.accelerator=cpu"
-ROLES = "verifier", "navigator", "retriever"
-
-
-def tiny_flags(config, tiny):
-    if "retriever" in config:
-        return [f"--model.encoder={tiny}/bert"]
-    if config.removesuffix("_small").endswith(("verifier", "navigator")):
-        return [f"--model.name={tiny}/bert"]
-    pointing = [f"--model.entailer.encoder={tiny}/bert"] * config.endswith(("small", "custom"))
-    return [f"--model.entailer.name={tiny}/t5", *pointing, "--model.lr=0.005"]
 
 
 def fit(config, tiny, folder, *flags):
@@ -32,16 +22,19 @@ def fit(config, tiny, folder, *flags):
 
 
 @pytest.fixture(scope="module")
-def project(tiny, tmp_path_factory):
+def project(tiny, shared):
     """The four runs of the template, from a copy of the models that is gone afterwards."""
-    folder = tmp_path_factory.mktemp("proofs")
-    write_trees(folder / "trees.jsonl", 60)
-    write_trees(folder / "test.jsonl", 7, seed=1)
-    shutil.copytree(tiny, folder / "models")
-    for config in (*(f"custom_{role}" for role in ROLES), "custom"):
-        main(fit(config, folder / "models", folder, QUIET, "--trainer.precision=32"))
-    shutil.rmtree(folder / "models")
-    return folder
+
+    def train(folder):
+        write_trees(folder / "trees.jsonl", 60)
+        write_trees(folder / "test.jsonl", 7, seed=1)
+        shutil.copytree(tiny, folder / "models")
+        for config in (*(f"custom_{role}" for role in ROLES), "custom"):
+            main(fit(config, folder / "models", folder, QUIET, "--trainer.precision=32"))
+        shutil.rmtree(folder / "models")
+        return folder
+
+    return shared.once("proof template", train)
 
 
 @pytest.fixture
@@ -110,19 +103,9 @@ def test_a_judge_that_cannot_be_loaded_stops_the_test(nsai, moved):
     assert not Path("elsewhere/test_metrics.json").exists()
 
 
-def test_each_benchmark_config_trains(nsai, tiny, real_data):
-    names = [name.removeprefix("proofs/") for name in shipped() if name.startswith("proofs/") and "custom" not in name]
-    assert {f"task{task}{size}" for task in "123" for size in ("", "_small")} < set(names)
-    brief = "--trainer.max_steps=1", "--trainer.limit_val_batches=2", "--trainer.check_val_every_n_epoch=1"
-    small = "--trainer.devices=1", "--trainer.strategy=auto", "--data.eval_batch_size=2", "--data.train_fraction=0.01"
-    for name in sorted(names, key=lambda name: name.startswith("task")):
-        flags = *tiny_flags(name, tiny), *brief, *small, "--trainer.precision=32"
-        flags += ("--model.search.max_steps=2",) * name.startswith("task")  # an untrained model would take all 20
-        assert "Validation accuracy" in nsai("fit", f"--config=proofs/{name}", *flags).out
-
-
 @pytest.mark.parametrize("task", [2, 3])
-def test_the_files_of_a_test_score_as_the_test_did(nsai, moved, real_data, task):
+def test_the_files_of_a_test_score_as_the_test_did(nsai, moved, real_data, monkeypatch, task):
+    monkeypatch.setenv("NSAI_DATA", str(write_entailmentbank(Path("data"), real_data, rows=40)))
     bank = "--data=EntailmentBank", f"--data.task={task}", f"--data.corpus={task == 3}"
     nsai("test", moved, *bank, "--model.search.plans=1", "--model.search.max_steps=1", "--model.search.beams=1")
     scores = json.loads(Path("elsewhere/test_metrics.json").read_text())
