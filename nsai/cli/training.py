@@ -83,7 +83,7 @@ class TrainingCLI(LightningCLI):
             "--import_from", type=list[str], default=[], help="A further folder of your Python modules."
         )
         if self._command == "predict":
-            parser.add_argument("--input", type=Path, required=True, help="The file or folder to predict on.")
+            parser.add_argument("--input", type=Path, help="The file or folder to predict on. Required.")
             parser.add_argument("--output", type=Path | None, help="Where to write; by default, standard output.")
             parser.add_argument("--explain", type=bool, default=True, help="If false, each explanation is null.")
 
@@ -99,6 +99,7 @@ class TrainingCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         settings = self.config[self._command]
         require(settings.get("data") is not None, "The config has no `data:` section. See `nsai configs`.")
+        require(self._command != "predict" or settings.input is not None, "`nsai predict` needs --input.")
         self._settings = as_parsed(yaml.safe_load(self._command_parser.dump(settings, skip_unset=False)), settings)
         self._settings.pop("ckpt_path", None)
         settings.ckpt_path = self._layers.checkpoint
