@@ -1,64 +1,79 @@
-"""Lightning's argument parser, with nsai's ways of reading a config and of refusing one."""
+"""Lightning's argument parser, with nsai's way of reading values and configs, and of reporting a wrong setting."""
 
+import argparse
 import contextlib
 import os
-import re
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jsonargparse import Namespace
+import torch
+import yaml
+from jsonargparse import Namespace, set_dumper, set_loader
 from jsonargparse.typing import register_type
 from lightning.pytorch.cli import LightningArgumentParser
 
 from nsai.cli.configs import shipped
-from nsai.cli.settings import as_text, read_config
-from nsai.errors import UserError, sentence
+from nsai.cli.refusals import GivenValue, explain
+from nsai.cli.settings import as_text, read_config, read_value
+from nsai.errors import UserError
 
-_KEY = re.compile(r'Parser key "([^"]+)":')
-_CLASS = re.compile(r"<class '(?:[\w.]+\.)?(\w+)'>")
-_MISSING = re.compile(r"the following arguments are required: (fit|validate|test|predict)\.(.+)")
-_NOISE = re.compile(
-    r"Does not validate|Subtypes:|Errors:|Given value|Expected a <class 'NoneType'>|Expected a path but"
-)
+_PARSER_MODE = "nsai"
 
-_HINTS = {
-    "No module named": "Put the module beside the config, or name its folder with --import_from.",
-    "is abstract": "Put a class's arguments under `init_args`, and check the spelling of its methods.",
-    "mapping values are not allowed": "Name a class as module.Class, not by its file.",
-    r"Expected a str\. Got value: ([\d.]+|True|False)": "Put quotes around it.",
-    r"Expected a float\. Got value: \d+,\d": "Write decimals with a point.",
-    "Expected a Sequence": "Write a list in brackets, as in [a,b].",
-    "^(?!.*Got value).*is not accepted|not accept option|unrecognized arg": "See the options with --print_config.",
-}
 
-# A stored setting must mean the same file from any working folder.
-register_type(Path, deserializer=lambda path: Path(path).expanduser().absolute(), type_check=isinstance)
+def _absolute_path(text: str) -> Path:
+    """A stored setting must mean the same file from any working folder."""
+    if "://" in text:  # A setting that takes `str | Path`, as Lightning's folders do, then keeps the URL as text.
+        raise ValueError(f"{text} is a URL, and this setting takes a local path")
+    return Path(text).expanduser().absolute()
+
+
+def _device(name: str) -> torch.device:
+    if not isinstance(name, str):  # A setting that also takes the index of a device then keeps the number.
+        raise TypeError(f"{name} is not the name of a device, such as cpu or cuda:0")
+    return torch.device(name)
+
+
+set_loader(_PARSER_MODE, read_value, exceptions=(yaml.YAMLError,))
+set_dumper("yaml", as_text)
+register_type(Path, deserializer=_absolute_path, type_check=isinstance)
+register_type(torch.device, deserializer=_device, deserializer_exceptions=(TypeError, RuntimeError))
 
 
 class Parser(LightningArgumentParser):
+    """A parser that reads flags as configs are read, and raises a `UserError` that names a wrong setting.
+
+    jsonargparse makes one of these for the command, and a further one for each class that a setting names.
+    """
+
+    _given: GivenValue | None = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        options["parser_mode"] = _PARSER_MODE
+        super().__init__(*arguments, **options)
+
     def parse_path(self, path: str | os.PathLike[str], *arguments: Any, **options: Any) -> Namespace:
-        """Paths in a user's config count from its folder, and those in a shipped one from the working folder."""
+        """Parse a config. Paths in a user's config count from its folder, and in a shipped one from the working one."""
         file = Path(path)
         text = as_text(read_config(file))
+        folder = Path() if file in shipped().values() else file.parent
         try:
-            with contextlib.chdir(Path() if file in shipped().values() else file.parent):
+            with contextlib.chdir(folder):
                 return self.parse_string(text, file.name, *arguments, **options)
         except UserError as error:
             raise UserError(f"{file}: {error}") from None
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
-        raise UserError(_plainly(message))
+        """Raise a short explanation, in place of printing the usage and exiting."""
+        raise explain(message, ex, self._given)
 
+    # jsonargparse's errors do not carry the setting or its value. Every flag passes through the first of these two
+    # methods just before it is checked, and every entry of a config passes through the second.
 
-def _plainly(message: str) -> str:
-    """jsonargparse's nested report as one line: the setting, then what is wrong with it."""
-    if missing := _MISSING.fullmatch(message):
-        command, names = missing.groups()
-        return f"`nsai {command}` needs --{names.replace(f', {command}.', ' and --')}."
-    keys = dict.fromkeys(_KEY.findall(message))
-    lines = (line.strip().removeprefix("- ") for line in _KEY.sub("", message).splitlines())
-    causes = dict.fromkeys(_CLASS.sub(r"\1", line) for line in lines if line and not _NOISE.match(line))
-    setting = f"{'.'.join(keys)}: " if keys else ""
-    said = f"{setting}{' '.join(causes)}"
-    hints = [hint for sign, hint in _HINTS.items() if re.search(sign, said) and hint not in said]
-    return " ".join([sentence(said), *hints]) if hints else said
+    def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
+        value = super()._get_values(action, arg_strings)
+        self._given = GivenValue(self, action, value)
+        return value
+
+    def _check_value_key(self, action: argparse.Action, value: Any, *arguments: Any, **options: Any) -> Any:
+        self._given = GivenValue(self, action, value)
+        return super()._check_value_key(action, value, *arguments, **options)
