@@ -1,4 +1,10 @@
-"""The ``nsai`` command. Light commands are answered before torch is imported."""
+"""The ``nsai`` command.
+
+`main` imports only the module of the command that was asked for, so the light commands in `configs`, `rules` and
+`proofs` start without Lightning. ``fit``, ``validate``, ``test`` and ``predict`` are a LightningCLI, in `training`.
+Its settings are read and written by `settings` and checked by `parser`, and `refusals` words the message for a wrong
+one. `stopping` ends a command on every device.
+"""
 
 import gc
 import importlib
@@ -27,19 +33,20 @@ COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A user's mistake ends it with a message and exit status 1."""
-    sys.set_int_max_str_digits(0)  # results are exact at any length
+    sys.set_int_max_str_digits(0)  # a result may be an integer of any length
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal or a pipe that is not in UTF-8
     try:
         _dispatch(*(sys.argv[1:] if arguments is None else arguments))
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
+    except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
         raise SystemExit(128 + signal.SIGINT) from None
     except Exception as error:
-        if (mistake := _mistake_behind(error)) is None:
+        message = _message_for_user(error)
+        if message is None:
             raise
-        print(f"nsai: {printable_lines(mistake)}", file=sys.stderr)
+        print(f"nsai: {printable_lines(message)}", file=sys.stderr)
         raise SystemExit(1) from None
 
 
@@ -50,26 +57,29 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
     elif command == "--version":
         print(f"nsai {__version__}")
     elif command in {"configs", "rules", "proofs"}:
-        _imported(f"nsai.cli.{command}").run(arguments)
+        _import_module(f"nsai.cli.{command}").run(arguments)
     elif command in COMMANDS:
-        _imported("nsai.cli.training").TrainingCLI(command, arguments)
+        _import_module("nsai.cli.training").TrainingCLI(command, arguments)
     else:
         raise UserError(f"There is no command {command!r}.{suggestion(command, COMMANDS)} See `nsai --help`.")
 
 
-def _imported(name: str) -> ModuleType:
-    """Searching the imports' objects for garbage would take a fifth of a start."""
+def _import_module(name: str) -> ModuleType:
+    """Import a module with the garbage collector paused, which would otherwise take a fifth of the start-up time."""
     if name not in sys.modules:
         with paused_garbage_collector():
             importlib.import_module(name)
-            gc.freeze()
+            gc.freeze()  # later collections skip these objects too
     return sys.modules[name]
 
 
-def _mistake_behind(error: BaseException | None) -> str | None:
-    """The message of a user's mistake, which jsonargparse may have wrapped in errors of its own."""
-    if full := out_of_space(error):
-        return f"{full.strerror}: nsai cannot write its files. Those that it had finished are whole."
+def _message_for_user(error: BaseException | None) -> str | None:
+    """Return the message of the user's mistake behind an error, or None for a fault that needs its traceback.
+
+    jsonargparse may have wrapped the mistake in errors of its own, so the causes are searched too.
+    """
+    if disk_full := out_of_space(error):
+        return f"{disk_full.strerror}: nsai cannot write its files. Those that it had finished are whole."
     while error is not None:
         if isinstance(error, UserError):
             return str(error)

@@ -1,4 +1,4 @@
-"""The shipped configs, and ``nsai configs``."""
+"""Finding the configs that ship with nsai, and the ``nsai configs`` command that lists them."""
 
 import argparse
 from collections.abc import Sequence
@@ -9,21 +9,25 @@ from nsai.errors import UserError, suggestion
 
 
 def shipped() -> dict[str, Path]:
+    """Return the file of each shipped config by its name, such as ``abduction/digits_sum``."""
     folder = Path(str(files("nsai.configs")))
     return {path.relative_to(folder).with_suffix("").as_posix(): path for path in sorted(folder.rglob("*.yaml"))}
 
 
 def find_config(name: str) -> Path:
-    """A file of the user's, or else a shipped config."""
-    path, configs = Path(name).expanduser(), shipped()
+    """Return the file that ``--config NAME`` means. A file of the user's comes before a shipped config."""
+    path = Path(name).expanduser()
     if path.is_file():
         return path
-    if (stem := name.removesuffix(".yaml")) in configs:
+    configs = shipped()
+    stem = name.removesuffix(".yaml")
+    if stem in configs:
         return configs[stem]
     raise UserError(f"{name} is neither a file nor a shipped config.{suggestion(stem, configs)} See `nsai configs`.")
 
 
 def run(arguments: Sequence[str]) -> None:
+    """List the shipped configs, each with the comment on its first line, or print the one that is named."""
     parser = argparse.ArgumentParser("nsai configs", description="List the shipped configs, or print one.")
     parser.add_argument("name", nargs="?", help="the config to print, such as abduction/custom")
     if name := parser.parse_args(arguments).name:

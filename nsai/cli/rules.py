@@ -1,4 +1,7 @@
-"""``nsai rules``: working with a rule file, without training."""
+"""The ``nsai rules`` commands, which work with a rule file without training.
+
+A command imports torch, pandas or matplotlib only when it needs them, so that checking a file starts quickly.
+"""
 
 import argparse
 import json
@@ -18,20 +21,28 @@ from nsai.rules.trees import dependency_tree, evidence_tree
 
 
 def run(arguments: Sequence[str]) -> None:
+    """Run the subcommand that the arguments name."""
+    options = _parser().parse_args(arguments or ["--help"])
+    options.action(options)
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("nsai rules", description="Work with a rule file, without training.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    rules_help = f"a YAML or JSON file, or one of: {', '.join(shipped_rules())}"
 
-    def command(action: Callable[[argparse.Namespace], None], takes_rules: bool = True) -> argparse.ArgumentParser:
-        sub = commands.add_parser(action.__name__.strip("_"), help=action.__doc__, description=action.__doc__)
-        sub.set_defaults(action=action)
+    def add_command(
+        name: str, action: Callable[[argparse.Namespace], None], purpose: str, takes_rules: bool = True
+    ) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.set_defaults(action=action)
         if takes_rules:
-            sub.add_argument(
-                "rules", type=_rule_file, help=f"a YAML or JSON file, or one of: {', '.join(shipped_rules())}"
-            )
-        return sub
+            command.add_argument("rules", type=_find_rule_file, help=rules_help)
+        return command
 
-    command(_check)
-    running = command(_run)
+    add_command("check", _check, "report every problem in a rule file")
+
+    running = add_command("run", _run, "apply the rules to each row of a table, and print JSON Lines")
     running.add_argument("table", type=Path, help="a CSV, TSV or Excel file")
     running.add_argument("--tree", action="store_true", help="print readable trees in place of JSON")
     running.add_argument("--no-evidence", action="store_true", help="print only the facts")
@@ -41,47 +52,48 @@ def run(arguments: Sequence[str]) -> None:
     running.add_argument("--encoding")
     running.add_argument("--delimiter")
     running.add_argument("--decimal", choices=[".", ","])
-    command(_graph).add_argument(
-        "--output", type=Path, help="a .png, .svg or .pdf file; by default, a tree in the terminal"
+
+    graph = add_command("graph", _graph, "draw what depends on what")
+    graph.add_argument("--output", type=Path, help="a .png, .svg or .pdf file; by default, a tree in the terminal")
+
+    add_command("show", _show, "print a shipped rule file, to start your own from")
+
+    tree = add_command("tree", _tree, "print saved evidence chains as readable trees", takes_rules=False)
+    tree.add_argument("predictions", type=Path, help="from `nsai predict` or `nsai rules run`")
+
+    export = add_command(
+        "export", _export, "print a checkpoint's rules, with their learned weights, as a rule file", takes_rules=False
     )
-    command(_show)
-    command(_tree, takes_rules=False).add_argument(
-        "predictions", type=Path, help="from `nsai predict` or `nsai rules run`"
-    )
-    command(_export, takes_rules=False).add_argument("checkpoint")
-    command(_schema, takes_rules=False)
-    options = parser.parse_args(arguments or ["--help"])
-    options.action(options)
+    export.add_argument("checkpoint")
+
+    add_command("schema", _schema, "print the JSON Schema of a rule file, for editors", takes_rules=False)
+    return parser
 
 
 def _check(options: argparse.Namespace) -> None:
-    """report every problem in a rule file"""
     rules, errors, notes = check_rules(options.rules)
     for note in notes:
         print(f"note: {note}")
     if rules is None:
-        raise UserError(f"{len(errors)} error{'s' * (len(errors) > 1)} in {options.rules}\n" + "\n".join(errors))
+        count = "1 error" if len(errors) == 1 else f"{len(errors)} errors"
+        raise UserError("\n".join([f"{count} in {options.rules}", *errors]))
     print(f"{options.rules} is sound: {len(rules.facts)} facts, {len(rules.rules)} rules.")
 
 
 def _run(options: argparse.Namespace) -> None:
-    """apply the rules to each row of a table, and print JSON Lines"""
     from nsai.io.tables import TableFormat
     from nsai.rules.tables.running import run_rules
 
-    form = TableFormat(
-        options.encoding, options.delimiter, options.decimal, options.columns and options.columns.split(",")
-    )
+    columns = options.columns.split(",") if options.columns else None
+    table_format = TableFormat(options.encoding, options.delimiter, options.decimal, columns)
     semantics = Semantics(options.semantics, options.max_steps)
-    records = run_rules(
-        load_rules(options.rules), options.table, form, semantics, options.tree or not options.no_evidence
-    )
+    with_evidence = options.tree or not options.no_evidence
+    records = run_rules(load_rules(options.rules), options.table, table_format, semantics, with_evidence)
     for number, record in enumerate(records, start=1):
         sys.stdout.buffer.write(_as_tree(record, number).encode() if options.tree else json_line(record))
 
 
 def _graph(options: argparse.Namespace) -> None:
-    """draw what depends on what"""
     rules = load_rules(options.rules)
     if options.output is None:
         print(dependency_tree(rules))
@@ -94,12 +106,10 @@ def _graph(options: argparse.Namespace) -> None:
 
 
 def _show(options: argparse.Namespace) -> None:
-    """print a shipped rule file, to start your own from"""
     print(read_text(options.rules), end="")
 
 
 def _tree(options: argparse.Namespace) -> None:
-    """print saved evidence chains as readable trees"""
     for line, record in read_json_lines(options.predictions):
         try:
             print(_as_tree(record, line), end="")
@@ -108,7 +118,6 @@ def _tree(options: argparse.Namespace) -> None:
 
 
 def _export(options: argparse.Namespace) -> None:
-    """print a checkpoint's rules, with their learned weights, as a rule file"""
     from nsai.io.checkpoints import KEY, read_checkpoint
     from nsai.rules.learning.saved import learned_rules, written_rules
 
@@ -119,20 +128,26 @@ def _export(options: argparse.Namespace) -> None:
 
 
 def _schema(options: argparse.Namespace) -> None:
-    """print the JSON Schema of a rule file, for editors"""
     print(json.dumps(RuleFile.model_json_schema(), indent=2))
 
 
-def _as_tree(record: dict[str, Any], number: int) -> str:
-    heading = f"Row {number}"
+def _as_tree(record: dict[str, Any], row_number: int) -> str:
+    """Format a line of ``nsai predict`` or ``nsai rules run`` as a heading and its tree of evidence."""
     if "prediction" in record:
-        heading = (
-            f"{json.dumps(record['id'], ensure_ascii=False)}: {json.dumps(record['prediction'], ensure_ascii=False)}"
-        )
-    return f"{heading}\n{evidence_tree(record.get('explanation', record)['evidence'])}\n\n"
+        identifier = json.dumps(record["id"], ensure_ascii=False)
+        prediction = json.dumps(record["prediction"], ensure_ascii=False)
+        heading = f"{identifier}: {prediction}"
+    else:
+        heading = f"Row {row_number}"
+    explanation = record.get("explanation", record)
+    return f"{heading}\n{evidence_tree(explanation['evidence'])}\n\n"
 
 
-def _rule_file(name: str) -> Path:
-    path, shipped = Path(name).expanduser(), shipped_rules()
-    require(path.exists() or name in shipped, f"The rule file {name} does not exist.{suggestion(name, shipped)}")
-    return path if path.exists() and not (path.is_dir() and name in shipped) else shipped[name]
+def _find_rule_file(name: str) -> Path:
+    """Return the user's file of that name, or else the shipped one. A folder does not hide a shipped file."""
+    path = Path(name).expanduser()
+    shipped = shipped_rules()
+    if name in shipped and (path.is_dir() or not path.exists()):
+        return shipped[name]
+    require(path.exists(), f"The rule file {name} does not exist.{suggestion(name, shipped)}")
+    return path
