@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-install lint
+.PHONY: run test test-install lint docs docs-check
 
 run: $(VENV)/installed
 	$(BIN)/nsai fit --config abduction/digits_sum
@@ -26,6 +26,12 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/generate_api.py
+
+docs-check: $(VENV)/installed
+	$(BIN)/python docs/generate_api.py --check
 
 $(VENV)/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
