@@ -110,7 +110,7 @@ class TrainingCLI(LightningCLI):
             for section in SECTIONS:
                 parser.add_argument(f"--{section}", type=dict | None, help=argparse.SUPPRESS)
         if self._command == "predict":
-            parser.add_argument("--input", type=Path | None, help="The file or folder to predict on.")
+            parser.add_argument("--input", type=Path, help="The file or folder to predict on.")
             parser.add_argument("--output", type=Path | None, help="Where to write; by default, standard output.")
             parser.add_argument("--explain", type=bool, default=True, help="If false, each explanation is null.")
 
