@@ -17,16 +17,15 @@ from benchmarks.harness import fit_and_test, record
 from nsai.datamodules import Splice, Trec
 from nsai.rules import load_rules
 from nsai.rules.engine import RuleEngine
-from nsai.rules.tables.binding import Binding
 from tests.rules.generators import clingo_model, random_rules
 
 
 def boosting(labels: int | None, seed: int) -> float:
     """On the same labelled rows, the validation ones included."""
     data = Splice(labels=labels, seed=seed)
-    binding = Binding(data.default_rules())
+    binding = data.reader.binding
     classes = [binding.base.index[name] for name in ("EI", "IE", "N")]
-    train, val, test = (data.cases(split, binding) for split in ("train", "val", "test"))
+    train, val, test = (data.cases(split) for split in ("train", "val", "test"))
     parts = [cases for cases in (train, val) if len(cases.ids)]
     inputs = torch.cat([cases.inputs[cases.labelled] for cases in parts])
     targets = torch.cat([cases.labels[cases.labelled][:, classes].argmax(dim=1) for cases in parts])

@@ -1,5 +1,6 @@
 """The life of a learner's layers: built once from the data's spec, and built again from a checkpoint's."""
 
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -100,6 +101,7 @@ class SpecModule(LightningModule):
     def configure_callbacks(self) -> list[Callback]:
         """Have the layers built before the other callbacks are set up, since some of those copy the model."""
         self._stage = None
+        warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device` in `LightningModule` but")
         callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
         callbacks[:] = [_BuildFirst(), *(one for one in callbacks if not isinstance(one, _BuildFirst))]
         return []
@@ -115,8 +117,11 @@ class SpecModule(LightningModule):
 
     # Batches of a user's own loader.
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         """Make a typed batch of whatever a user's loader gives, so that steps and callbacks see one kind of batch."""
+        return super().transfer_batch_to_device(self._typed(batch), device, dataloader_idx)
+
+    def _typed(self, batch: Any) -> Any:
         if self.is_typed(batch) or (isinstance(batch, tuple) and not batch):  # a rank may have nothing to predict
             return batch
         items = Items.of(batch)

@@ -194,7 +194,7 @@ def test_a_callback_that_a_flag_adds_again_is_there_once(nsai):
 
 def test_a_failed_run_keeps_any_checkpoint_that_another_process_saved(tmp_path):
     run = NewRun(tmp_path, "spawned", {}, writes=True)
-    (best := Path(run.checkpoints.best_model_path)).parent.mkdir()
+    (best := run.checkpoints / "best.ckpt").parent.mkdir()
     best.write_bytes(b"weights")
     assert str(run.folder) in run.abandon()
     assert best.read_bytes() == b"weights"

@@ -5,8 +5,6 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from nsai.abduction import Reasoner
-from nsai.abduction.tasks import DigitSum
 from nsai.datamodules import AbductionFiles, RuleTables
 from nsai.errors import UserError
 from nsai.rules import load_rules
@@ -14,18 +12,15 @@ from nsai.rules import load_rules
 RULES = load_rules({"facts": ["seen", "result"], "rules": [{"id": "r", "premises": ["seen"], "conclusion": "result"}]})
 
 
-class Sums(AbductionFiles):
-    reasoner = Reasoner(DigitSum())
-
-
 def for_abduction(size):
-    examples = Sums(test=Path("list.csv"), image_size=size).load("test")
+    examples = AbductionFiles(test=Path("list.csv"), image_size=size).load("test")
     return examples.inputs[examples.slots[:, 0]]
 
 
 def for_rules(size):
     data = RuleTables(Path("list.csv"), image="input1", image_size=size, channels=1)
-    return data.cases("train", data.bind(RULES)).inputs
+    data.use(RULES)
+    return data.cases("train").inputs
 
 
 def paint(name, shade):

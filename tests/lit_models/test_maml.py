@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from nsai.fewshot import Episode
+from nsai.fewshot import Episode, FewShotSpec
 from nsai.lit_models import MamlLearner
 from nsai.networks import Conv4
 
@@ -22,10 +22,10 @@ def test_without_learn2learn_the_remedy_is_named(nsai, monkeypatch):
 @needs_learn2learn
 def test_the_gradient_passes_through_the_inner_step(monkeypatch):
     model, images = MamlLearner(nn.Identity(), way=2, inner_lr=0.5), torch.rand(2, 3, 1, 2, 2)
-    model.build((1, 2, 2), classes=0)
+    model.build(FewShotSpec(image_shape=(1, 2, 2)))
     monkeypatch.setattr(model, "log_sparsely", lambda loss: None)
     start = list(model.parameters())
-    ours = torch.autograd.grad(model.training_step(Episode(images, torch.arange(2), shot=1))["loss"], start)
+    ours = torch.autograd.grad(model.episode_loss(Episode(images, torch.arange(2), shot=1))["loss"], start)
 
     inner = F.cross_entropy(F.linear(images[:, 0].flatten(1), *start), torch.arange(2))
     steps = torch.autograd.grad(inner, start, create_graph=True)
@@ -41,7 +41,7 @@ def test_a_query_does_not_depend_on_the_others():
         torch.rand(1, 3, 1, 8, 8),
         torch.rand(1, 6, 1, 8, 8),
     )
-    model.build((1, 8, 8), classes=0)
+    model.build(FewShotSpec(image_shape=(1, 8, 8)))
     together, alone = (model.logits(support, torch.arange(3)[None], part, 3) for part in (query, query[:, :1]))
     torch.testing.assert_close(together[:, :1], alone)
 

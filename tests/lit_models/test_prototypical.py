@@ -128,7 +128,7 @@ def test_from_python_callbacks_see_episodes_and_the_rate_drops_by_epochs():
         Trainer(**QUIET).validate(model, data)
     Trainer(max_epochs=5, callbacks=Watcher(), **QUIET).fit(model, data)
     assert seen == pytest.approx([1e-2] * 4 + [1e-3] * 4 + [1e-4] * 2)
-    assert model.log_scale == 0
+    assert model.network.log_scale == 0
 
 
 def test_the_fuzzy_network_learns_omniglot_and_one_checkpoint_gives_every_shot(nsai, real_data):

@@ -26,8 +26,8 @@ class Spy(Callback):
         else:
             examples = [repr(lesson.step) for lesson in batch]
         self.seen["examples"].append(examples)
-        self.seen["stages"].append(getattr(model, "stage", None))
-        self.seen["table"] = getattr(model, "fixed_targets", None)
+        self.seen["stages"].append(getattr(getattr(model, "stage", None), "pretraining", None))
+        self.seen["table"] = next((one.table for one in trainer.callbacks if hasattr(one, "table")), None)
 
     def on_train_end(self, trainer, model):
         torch.save(self.seen | {"weights": list(model.parameters())}, f"rank{trainer.global_rank}.pt")

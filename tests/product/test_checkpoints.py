@@ -97,7 +97,7 @@ def test_code_that_only_the_checkpoint_names_is_not_imported(nsai, project, unbr
 
 def test_a_later_format_is_refused(nsai, project, unbroken):
     checkpoint = torch.load(unbroken / "checkpoints/best.ckpt")
-    assert checkpoint["nsai"]["format"] == 1
+    assert checkpoint["nsai"]["format"] == 2
     checkpoint["nsai"]["format"] += 1
     torch.save(checkpoint, "later.ckpt")
     assert "Upgrade nsai" in nsai("test", *project.opening("later.ckpt"), status=1).err

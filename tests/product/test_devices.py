@@ -24,7 +24,7 @@ def test_ranks_train_on_different_examples_and_stay_together(nsai, project, monk
         assert torch.equal(first["table"], second["table"])
         torch.testing.assert_close(first["table"].sum(-1), torch.ones(1350, 2))
     if project.method == "rules":
-        assert list(dict.fromkeys(first["stages"])) == ["pretrain", "joint"]
+        assert list(dict.fromkeys(first["stages"])) == [True, False]
 
 
 def test_two_devices_test_as_one_does(nsai, project, unbroken):

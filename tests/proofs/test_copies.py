@@ -100,7 +100,6 @@ def test_an_unpickled_chooser_takes_no_other_corpus_for_the_one_that_it_had_inde
     assert set(chosen.ranking) <= set(new.facts.texts)
 
 
-@pytest.mark.xfail(strict=True, reason="a copied tokenizer loses encode_special_tokens")
 @with_each_copier
 def test_a_copy_reads_a_special_token_in_a_sentence_as_plain_text(tiny, copier):
     original, _ = model_and_examples("text", tiny)
