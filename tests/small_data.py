@@ -10,6 +10,7 @@ from PIL import Image
 from nsai.io.archives import members
 
 BANK = "entailment_trees_emnlp2021_data_v3"
+CORPUS = "supporting_data/worldtree_corpus_sentences_extended.json"
 
 
 def write_miniimagenet(root):
@@ -38,15 +39,25 @@ def write_trec(root, real_data, distinct):
 
 
 def write_entailmentbank(root, real_data, rows=None):
-    """Copy EntailmentBank with every tenth sentence of its corpus, and the first ``rows`` of each split or all."""
-    for name, contents in members(next((real_data / "entailmentbank").glob(f"{BANK}*"))):
+    """Copy EntailmentBank with the first ``rows`` of each split, or all.
+
+    The corpus keeps every tenth sentence, and the leaves of the test trees that are left.
+    """
+    source = next((real_data / "entailmentbank").glob(f"{BANK}*"))
+    files = {name.removeprefix(f"{BANK}/"): contents for name, contents in members(source)}
+    for name in files:
         if name.endswith(".jsonl"):
-            contents = b"\n".join(contents.splitlines()[:rows])
-        elif name.endswith("worldtree_corpus_sentences_extended.json"):
-            corpus = json.loads(contents)
-            kept = [*list(corpus)[::10], "ET_addon:0"]  # the reader expects that placeholder
-            contents = json.dumps({key: corpus[key] for key in kept}).encode()
-        path = root / "entailmentbank" / BANK / name.removeprefix(f"{BANK}/")
+            files[name] = b"\n".join(files[name].splitlines()[:rows])
+
+    trees = map(json.loads, files["dataset/task_1/test.jsonl"].splitlines())
+    leaves = {leaf for tree in trees for leaf in tree["meta"]["triples"].values()}
+    corpus = json.loads(files[CORPUS])
+    kept = {*list(corpus)[::10], "ET_addon:0"}  # the reader expects that placeholder
+    thinned = {key: text for key, text in corpus.items() if key in kept or text.lower() in leaves}
+    files[CORPUS] = json.dumps(thinned).encode()
+
+    for name, contents in files.items():
+        path = root / "entailmentbank" / BANK / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(contents)
     return root

@@ -71,7 +71,7 @@ def make_project(method, parent):
         flags = ["--data.size=112", "--data.episodes=2", "--data.episode=[4,2,1]"]  # large images make small batches
         flags += ["--model.backbone.widths=[4,4,4]", "--model.backbone.pools=3"]
         return Project(method, folder, flags, data / "test")
-    write_models(folder, (data / "train.jsonl").read_text() + (data / "test.jsonl").read_text())
+    write_models(folder, (data / "train.jsonl").read_text() + (data / "test.jsonl").read_text(), t5_layers=1)
     flags = [f"--model.entailer.name={folder}/t5", f"--model.entailer.encoder={folder}/bert"]
     for role, option in [("verifier", "name"), ("retriever", "encoder")]:
         where = f"--data.train={data}/train.jsonl", f"--trainer.default_root_dir={folder}"

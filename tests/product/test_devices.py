@@ -74,9 +74,10 @@ def test_two_devices_predict_each_input_once_and_in_order(nsai, project, trained
 @pytest.mark.parametrize("project", ["rules"], indirect=True)
 @pytest.mark.parametrize("rank", [0, 1])
 def test_a_mistake_on_one_rank_stops_both_with_its_message(nsai, project, rank):
-    """Here Lightning itself starts the second rank, and the command only returns when both have ended."""
+    """The first rank must end a second one that Lightning started from it: the command returns when both have ended."""
+    launch = {"process": True} if rank == 0 else {"ranks": 2}
     Path("accident").write_text(f"mistake on rank {rank}")
-    outcome = nsai(*project.fit(*TWO, MEDDLING, "--trainer.callbacks+=meddling.Accident"), status=1, process=True)
+    outcome = nsai(*project.fit(*TWO, MEDDLING, "--trainer.callbacks+=meddling.Accident"), status=1, **launch)
     assert outcome.err.count("nsai: A row is wrong.") == 1
 
 

@@ -118,7 +118,7 @@ def with_hostile_text(project):
 @pytest.mark.renders_figures
 def test_users_text_stays_text(nsai, project):
     own = with_hostile_text(make_project(project.method, Path().absolute()))
-    shown = "".join(nsai(*own.fit(), process=True)[1:])
+    shown = "".join(nsai(*own.fit("--trainer.max_epochs=2"), process=True)[1:])
     assert "Warning" not in shown
     assert "site-packages" not in shown
     nsai("predict", *own.opening(own.run / "checkpoints/best.ckpt"), f"--input={own.input}", "--output=out.jsonl")

@@ -54,7 +54,7 @@ def _save_tokenizer(folder, specials, known, single, pair):
     return len(vocabulary)
 
 
-def write_models(folder, text=""):
+def write_models(folder, text="", t5_layers=2):
     """Leaves ``t5`` and ``bert`` in the folder. They know the words of ``text`` too."""
     known = list(dict.fromkeys([*WORDS, *re.findall("[a-z]+", text)]))
     torch.manual_seed(0)
@@ -66,7 +66,7 @@ def write_models(folder, text=""):
     words = _save_tokenizer(
         folder / "t5", specials + [f"<extra_id_{n}>" for n in range(100)], known, "$A </s>", "$A $B"
     )
-    sizes = {"d_model": 48, "d_kv": 12, "d_ff": 64, "num_layers": 2, "num_heads": 4}
+    sizes = {"d_model": 48, "d_kv": 12, "d_ff": 64, "num_layers": t5_layers, "num_heads": 4}
     T5ForConditionalGeneration(T5Config(vocab_size=words, decoder_start_token_id=0, **sizes)).save_pretrained(
         folder / "t5"
     )
