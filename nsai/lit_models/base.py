@@ -62,7 +62,7 @@ class Learner(SpecModule):
     """
 
     monitor = "val/accuracy"
-    headlines: Mapping[str, str] = {"val/accuracy": "accuracy"}
+    headlines: Mapping[str, str] = {"val/accuracy": "of examples"}
     needs_training = True
     predicts = True
     file_arguments: Sequence[str] = ()

@@ -62,7 +62,7 @@ def test_after_the_support_moves_predict_warns_and_test_names_the_flag(nsai, fit
     shutil.move("support", "moved")
     warning = nsai("predict", BEST, "--data.support=support", "--input=others/one/0.png").err
     assert "does not exist. Predictions use the classes and support images stored in the checkpoint" in warning
-    assert "Set --data.support" in nsai("test", BEST, "--data.test=others", status=1).err
+    assert "--data.support" in nsai("test", BEST, "--data.test=others", status=1).err
     nsai("test", BEST, "--data.test=others", "--data.support=moved")
 
 
@@ -96,7 +96,7 @@ def test_a_pretrained_backbone_needs_no_training_and_a_tuned_one_no_download(nsa
 
     nsai("fit", *settings, "--trainer.max_epochs=1", "--trainer.callbacks=null", "--model.lr=0.01")
     published = Dinov2Model.from_pretrained("tiny").layernorm.weight
-    assert not torch.equal(weights("folder-1")["embedding.backbone.model.layernorm.weight"], published)
+    assert not torch.equal(weights("folder-1")["network.embedding.backbone.model.layernorm.weight"], published)
     shutil.rmtree("tiny")
     assert len(nsai("predict", "--ckpt_path=runs/folder-1/checkpoints/best.ckpt", "--input=support").records) == 8
 

@@ -5,11 +5,32 @@ import os
 import resource
 import signal
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from lightning.pytorch import Callback
 
 from nsai.errors import UserError
+
+
+def examples_of(batch, trainer):
+    """Return something that tells the examples of a training batch from others."""
+    if hasattr(batch, "ids"):
+        return batch.ids[: trainer.datamodule.batch_size].tolist()
+    if hasattr(batch, "images"):
+        return batch.classes.tolist()
+    return [repr(example.step) for example in batch]
+
+
+class Steps(Callback):
+    """Holds the examples, the optimiser and the rate of each training step."""
+
+    seen = []
+
+    def on_train_batch_start(self, trainer, model, batch, index):
+        [optimizer] = trainer.optimizers
+        name, rate = type(optimizer).__name__, optimizer.param_groups[0]["lr"]
+        self.seen.append(SimpleNamespace(examples=examples_of(batch, trainer), optimizer=name, rate=rate))
 
 
 class Spy(Callback):
@@ -19,13 +40,7 @@ class Spy(Callback):
         self.seen = {"examples": [], "stages": [], "table": None}
 
     def on_train_batch_start(self, trainer, model, batch, index):
-        if hasattr(batch, "ids"):
-            examples = batch.ids[: trainer.datamodule.batch_size].tolist()
-        elif hasattr(batch, "images"):
-            examples = batch.classes.tolist()
-        else:
-            examples = [repr(lesson.step) for lesson in batch]
-        self.seen["examples"].append(examples)
+        self.seen["examples"].append(examples_of(batch, trainer))
         self.seen["stages"].append(getattr(getattr(model, "stage", None), "pretraining", None))
         self.seen["table"] = next((one.table for one in trainer.callbacks if hasattr(one, "table")), None)
 

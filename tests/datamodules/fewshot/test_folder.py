@@ -124,7 +124,9 @@ def test_ranks_share_out_the_episodes_of_one_device_and_epochs_differ():
 
     def episodes(rank, ranks, epoch=0):
         strategy = SimpleNamespace(root_device="cpu")
-        data.trainer = SimpleNamespace(global_rank=rank, world_size=ranks, current_epoch=epoch, strategy=strategy)
+        data.trainer = SimpleNamespace(
+            overfit_batches=0, global_rank=rank, world_size=ranks, current_epoch=epoch, strategy=strategy
+        )
         data.trainer.lightning_module = None
         return torch.stack([episode.images for episode in data.train_dataloader()])
 
