@@ -14,6 +14,7 @@ from nsai.cli.outputs import run_folder_of
 from nsai.cli.settings import as_text, read_config
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import KEY, read_checkpoint
+from nsai.io.text import assume_encoding
 from nsai.io.trust import class_name, foreign_classes
 
 _DOTTED_NAME = re.compile(r"(?<![\w.])(?!jsonargparse\.)[^\W\d]\w*(?:\.[^\W\d]\w*)+")
@@ -37,7 +38,10 @@ class Layers:
         parser.add_argument("-c", "--config", action="append", default=[])
         parser.add_argument("--ckpt_path")
         parser.add_argument("--import_from", action="append", default=[])
+        parser.add_argument("--encoding")
         named, self._flags = parser.parse_known_args(arguments)
+        assume_encoding(named.encoding)  # before the configs are read, since it may be theirs
+        self._flags += [f"--encoding={named.encoding}"] if named.encoding else []
         self._command = command
         self._configs = [find_config(name) for name in named.config]
         contents = list(map(read_config, self._configs))
@@ -86,5 +90,5 @@ class Layers:
             trainer["callbacks"] = [one for one in stored if class_name(one) not in added]
         if self._command != "fit":  # a limit on the batches of that run must not cut this evaluation short
             trainer = {"callbacks": trainer.get("callbacks")}
-        sections = ["seed_everything", "model", "data", *(SECTIONS if self._command == "fit" else ())]
+        sections = ["seed_everything", "encoding", "model", "data", *(SECTIONS if self._command == "fit" else ())]
         return {key: config[key] for key in sections if config.get(key) is not None} | {"trainer": trainer}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from nsai.errors import UserError, require
-from nsai.io.text import read_json_lines, read_lines
+from nsai.io.text import ENCODING_HELP, assume_encoding, read_json_lines, read_lines
 from nsai.proofs.formats.entailmentbank import Bank
 from nsai.proofs.formats.records import drawn_prediction
 from nsai.proofs.scoring.judges import NamedJudge
@@ -31,7 +31,10 @@ def run(arguments: Sequence[str]) -> None:
     tree = commands.add_parser("tree", help=_tree.__doc__, description=_tree.__doc__)
     tree.add_argument("predictions", type=Path, help="from `nsai predict`")
     tree.set_defaults(action=_tree)
+    for command in (score, tree):
+        command.add_argument("--encoding", help=ENCODING_HELP)
     options = parser.parse_args(arguments)
+    assume_encoding(options.encoding)
     options.action(options)
 
 

@@ -1,6 +1,6 @@
 """The ``nsai rules`` commands, which work with a rule file without training.
 
-A command imports torch, pandas or matplotlib only when it needs them, so that checking a file starts quickly.
+A command imports torch, Arrow or matplotlib only when it needs them, so that checking a file starts quickly.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from nsai.errors import UserError, require, suggestion
-from nsai.io.text import json_line, read_json_lines, read_text
+from nsai.io.text import ENCODING_HELP, assume_encoding, json_line, read_json_lines, read_text
 from nsai.rules.language.files import check_rules, load_rules, shipped_rules
 from nsai.rules.language.schema import RuleFile
 from nsai.rules.settings import Semantics
@@ -23,6 +23,7 @@ from nsai.rules.trees import dependency_tree, evidence_tree
 def run(arguments: Sequence[str]) -> None:
     """Run the subcommand that the arguments name."""
     options = _parser().parse_args(arguments or ["--help"])
+    assume_encoding(options.encoding)
     options.action(options)
 
 
@@ -36,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=purpose, description=purpose)
         command.set_defaults(action=action)
+        command.add_argument("--encoding", help=ENCODING_HELP)
         if takes_rules:
             command.add_argument("rules", type=_find_rule_file, help=rules_help)
         return command
@@ -43,15 +45,17 @@ def _parser() -> argparse.ArgumentParser:
     add_command("check", _check, "report every problem in a rule file")
 
     running = add_command("run", _run, "apply the rules to each row of a table, and print JSON Lines")
-    running.add_argument("table", type=Path, help="a CSV, TSV or Excel file")
+    running.add_argument("table", type=Path, help="a CSV, TSV, Excel or Parquet file")
     running.add_argument("--tree", action="store_true", help="print readable trees in place of JSON")
     running.add_argument("--no-evidence", action="store_true", help="print only the facts")
     running.add_argument("--semantics", choices=["product", "minmax", "sigmoid"], default="product")
     running.add_argument("--max_steps", type=int, help="the most iterations of a cycle")
     running.add_argument("--columns", help="for a table with no header, their names with commas between")
-    running.add_argument("--encoding")
-    running.add_argument("--delimiter")
-    running.add_argument("--decimal", choices=[".", ","])
+    running.add_argument("--id_column", default="id", help="the column that names each row, if the table has it")
+    running.add_argument("--delimiter", help="the character between cells")
+    running.add_argument("--decimal", choices=[".", ","], help="the decimal mark")
+    running.add_argument("--date_format", help="how dates are written, such as %%d/%%m/%%Y")
+    running.add_argument("--sheet", help="a workbook's sheet, by name or position; by default the first visible one")
 
     graph = add_command("graph", _graph, "draw what depends on what")
     graph.add_argument("--output", type=Path, help="a .png, .svg or .pdf file; by default, a tree in the terminal")
@@ -85,10 +89,13 @@ def _run(options: argparse.Namespace) -> None:
     from nsai.rules.tables.running import run_rules
 
     columns = options.columns.split(",") if options.columns else None
-    table_format = TableFormat(options.encoding, options.delimiter, options.decimal, columns)
+    table_format = TableFormat(
+        options.encoding, options.delimiter, options.decimal, columns, options.sheet, options.date_format
+    )
     semantics = Semantics(options.semantics, options.max_steps)
     with_evidence = options.tree or not options.no_evidence
-    records = run_rules(load_rules(options.rules), options.table, table_format, semantics, with_evidence)
+    rules = load_rules(options.rules)
+    records = run_rules(rules, options.table, table_format, semantics, with_evidence, options.id_column)
     for number, record in enumerate(records, start=1):
         sys.stdout.buffer.write(_as_tree(record, number).encode() if options.tree else json_line(record))
 
@@ -138,7 +145,10 @@ def _as_tree(record: dict[str, Any], row_number: int) -> str:
         prediction = json.dumps(record["prediction"], ensure_ascii=False)
         heading = f"{identifier}: {prediction}"
     else:
-        heading = f"Row {row_number}"
+        name = record.get("id", row_number)
+        heading = f"Row {json.dumps(name, ensure_ascii=False)}" + (
+            f", line {record['line']}" if "line" in record else ""
+        )
     explanation = record.get("explanation", record)
     return f"{heading}\n{evidence_tree(explanation['evidence'])}\n\n"
 

@@ -7,6 +7,7 @@ those rules, but its C parser refuses ``{root: s3://runs}``, and its Python pars
 
 import json
 import re
+import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -55,10 +56,12 @@ class Document:
         return self.lines.get(place)
 
 
-def read_document(path: Path, typed: bool = False) -> Document:
+def read_document(path: Path, typed: bool = False, encoding: str | None = None) -> Document:
     """Read a YAML or JSON file, as `parse_document` does. Any mistake in it raises a `UserError` with its line."""
+    text = read_text(path, encoding)
     try:
-        return parse_document(read_text(path), typed)
+        # A config's paths must stay as they are. Elsewhere, a name is the same however its accents are encoded.
+        return parse_document(text if typed else unicodedata.normalize("NFC", text), typed)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{path}, line {mark.line + 1}" if mark else str(path)

@@ -1,134 +1,146 @@
-"""The one table reader: CSV in any dialect and encoding, and Excel workbooks."""
+"""The one table reader: delimited text, Excel workbooks and Parquet, in chunks.
 
-import csv
+It finds the header and cuts the rows into columns. What the cells mean is settled apart, by `nsai.io.column_types`.
+"""
+
 import itertools
-import zipfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
-
-import clevercsv
-import openpyxl
-import pandas as pd
 
 from nsai.errors import UserError, require
-from nsai.io.text import read_lines
+from nsai.io.cells import DecimalMark, folded, formatted_date
+from nsai.io.columns import ColumnType, Conventions, Table
+from nsai.io.table_sources import Source, find_header
 
-MAX_TITLE_ROWS = 50
-_SAMPLE_LINES = 200
+_BLOCKS_KEPT = 8
 _TOTALS = {"total", "totals", "grand total"}
-
-Row = tuple[int, list[str]]
+_OTHER_WORKBOOKS = {".xls", ".xlsb", ".ods", ".numbers"}
 
 
 @dataclass(frozen=True)
 class TableFormat:
-    """Settles what a table leaves ambiguous. By default each is read off the file.
+    """Settles what a table leaves ambiguous.
 
     Args:
-        encoding: Such as ``utf-8`` or ``cp1252``.
-        delimiter: The character between cells.
+        encoding: That of a text file which is not in UTF-8 and has no byte-order mark, such as ``cp1252``.
+        delimiter: The character between cells. A space stands for any run of spaces and tabs.
         decimal: The decimal mark.
         columns: The names of the columns, for a table with no header.
+        sheet: The name of a workbook's sheet, or its position from 1. By default, the first that is not hidden.
+        date_format: How dates are written, in the codes of Python's ``strptime``.
     """
 
     encoding: str | None = None
     delimiter: str | None = None
-    decimal: Literal[".", ","] | None = None
+    decimal: DecimalMark | None = None
     columns: list[str] | None = None
+    sheet: str | int | None = None
+    date_format: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.date_format is not None:
+            day = datetime(2001, 2, 3, tzinfo=UTC)
+            read_back = formatted_date(day.strftime(self.date_format), self.date_format)
+            require(
+                read_back is not None and read_back.date() == day.date(),
+                f"date_format must give a year, a month and a day, as %d/%m/%Y does, not {self.date_format!r}.",
+            )
 
 
-def column_key(name: str) -> str:
-    """What is left of a column's name once case and stray spaces are set aside."""
-    return " ".join(name.split()).casefold()
-
-
-def read_table(
-    path: Path, is_known: Callable[[str], bool], form: TableFormat, chunk_rows: int = 10_000
-) -> Iterator[pd.DataFrame]:
-    """The table in chunks of trimmed text, indexed by line number, with `column_key` names.
+class TableFile:
+    """A table in a file, which can be read any number of times.
 
     Args:
-        path: A text table or an ``.xlsx`` workbook, whose first sheet is read.
-        is_known: Whether a column is one that the caller looks for. The header is the first row with most
-            of those, and rows above it are titles. With none anywhere, it is the first row.
+        path: A text table, an ``.xlsx`` workbook or a Parquet file.
+        is_known: Whether the caller looks for a column of this folded name. Only those are read. The header is the
+            first row with the most of them, and rows above it are titles.
         form: What the user has settled.
-        chunk_rows: The most rows a chunk.
+
+    Attributes:
+        origin: What messages call it.
+        header: The folded names of all its columns.
     """
-    raw = _sheet_rows(path) if path.suffix.lower() in {".xlsx", ".xlsm"} else _text_rows(path, form)
-    rows = ((line, cells) for line, untrimmed in raw if any(cells := [cell.strip() for cell in untrimmed]))
-    top = [(0, form.columns)] if form.columns else []
-    top += itertools.islice(rows, MAX_TITLE_ROWS + 1)
-    require(bool(top), f"{path} is empty.")
-    known = [len({key for key in map(column_key, cells) if is_known(key)}) for _, cells in top]
-    place = 0 if form.columns else known.index(max(known))
-    header_line, header = top[place][0], [column_key(cell) for cell in top[place][1]]
-    repeated = [name for name, count in Counter(header).items() if count > 1 and is_known(name)]
-    require(not repeated, f"{path}, line {header_line}: the column {repeated[:1]} stands twice. Rename one.")
-    named = [header.index(name) for name in dict.fromkeys(header) if name]
 
-    body = _without_footer(path, itertools.chain(top[place + 1 :], rows))
-    while chunk := list(itertools.islice(body, chunk_rows)):
-        fitted = [_fitted(path, row, header) for row in chunk]
-        yield pd.DataFrame(fitted, index=[line for line, _ in chunk], columns=header, dtype=object).iloc[:, named]
-    require(len(top) > place + 1, f"{path} has a header and no rows.")
-
-
-def _without_footer(path: Path, rows: Iterator[Row]) -> Iterator[Row]:
-    for row, following in itertools.pairwise(itertools.chain(rows, [(0, [])])):
-        if not following[1] and row[1] == ["```"]:  # ends a table that was copied from Markdown
-            return
-        if not following[1] and column_key(next(filter(None, row[1]))).rstrip(":") in _TOTALS:
-            raise UserError(
-                f"{path}, line {row[0]} looks like a row of totals. Delete it, or move it up if it is data."
+    def __init__(self, path: Path, is_known: Callable[[str], bool], form: TableFormat = TableFormat()) -> None:
+        self._path, self._is_known = path, is_known
+        self._source = source = _open(path, is_known, form)
+        require(bool(source.top), f"{source.origin} is empty.")
+        self._layout = layout = find_header(source.top, is_known, form.columns)
+        for name, count in Counter(layout.names).items():
+            require(
+                count == 1 or not is_known(name),
+                f"{source.origin}, line {layout.line}: the column {name!r} stands twice. Rename one.",
             )
-        yield row
-
-
-def _fitted(path: Path, row: Row, header: Sequence[str]) -> list[str]:
-    line, cells = row
-    width = len(header)
-    if len(cells) == width and header[-1]:
-        return cells
-    last_named = max(place for place, name in enumerate(header) if name)
-    if any(cells[last_named + 1 :]):
-        raise UserError(
-            f"{path}, line {line}: more cells than the header has columns. "
-            "Put quotes around a cell that holds the delimiter, or set the `delimiter` option."
+        self._kept: list[Table] = []
+        self.origin = source.origin
+        self.header = tuple(name for name in dict.fromkeys(layout.names) if name)
+        self._conventions = Conventions(
+            form.decimal, form.date_format, source.delimiter, lambda: self._blocks(lambda name: True)
         )
-    return (cells + [""] * width)[:width]
+
+    def chunks(self, rows: int | None = None, types: Mapping[str, ColumnType] | None = None) -> Iterator[Table]:
+        """Yield the table in order.
+
+        Args:
+            rows: The most rows in a chunk. By default, a chunk holds a few megabytes of the file.
+            types: The types by which the chunks read their cells, from an earlier pass.
+        """
+        for untyped in self._read_once_if_small():
+            block = untyped.with_types(types or {})
+            if rows is None or len(block) <= rows:
+                yield block
+            else:
+                yield from (block.take(slice(start, start + rows)) for start in range(0, len(block), rows))
+
+    def whole(self) -> Table:
+        """Return all rows as one table."""
+        return Table.joined(self.chunks())
+
+    def _read_once_if_small(self) -> Iterator[Table]:
+        """Keep the first pass's blocks for the second, unless there are too many for memory to stay flat."""
+        if self._kept:
+            yield from self._kept
+            return
+        blocks = self._blocks(self._is_known)
+        first = list(itertools.islice(blocks, _BLOCKS_KEPT + 1))
+        self._kept = first if len(first) <= _BLOCKS_KEPT else []
+        yield from itertools.chain(first, blocks)
+
+    def _blocks(self, is_wanted: Callable[[str], bool]) -> Iterator[Table]:
+        source, layout = self._source, self._layout
+        names = [name for name in self.header if is_wanted(name)]
+        places = {name: place for place, name in reversed(list(enumerate(layout.names)))}
+        last = None
+        for block in source.blocks(layout, [places[name] for name in names]):
+            last = block
+            columns = dict(zip(names, block.columns, strict=True))
+            yield Table(
+                columns, block.lines, source.origin, self.header, {}, self._conventions, self._path, source.unit
+            )
+        if last is None:
+            raise UserError(f"{source.origin} has a header and no rows.")
+        require(
+            folded(last.final_row_start).rstrip(":") not in _TOTALS,
+            f"{source.origin}, line {last.lines[-1]} looks like a row of totals. "
+            "Delete it, or move it up if it is data.",
+        )
 
 
-def _text_rows(path: Path, form: TableFormat) -> Iterator[Row]:
-    lines = read_lines(path, form.encoding)
-    sample = list(itertools.islice(lines, _SAMPLE_LINES))
-    require(not any("\0" in line for line in sample), f"{path} holds NUL bytes. Save it again, or set `encoding`.")
-    delimiter = form.delimiter
-    if delimiter is None:
-        dialect = clevercsv.Sniffer().sniff("".join(sample) or "\n", delimiters=[",", ";", "\t", "|"])
-        require(dialect is not None, f"{path}: cannot tell what separates its cells. Set the `delimiter` option.")
-        delimiter = (dialect and dialect.delimiter) or "\x1f"  # a single column has no delimiter
-    delimiter = delimiter.replace("\\t", "\t")
-    require(len(delimiter) == 1, f"The delimiter must be one character, not {delimiter!r}.")
-    reader = csv.reader(itertools.chain(sample, lines), delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise UserError(f"{path}, line {line}: {error}. Check the quotes in that row.") from None
+def _open(path: Path, is_known: Callable[[str], bool], form: TableFormat) -> Source:
+    """Choose the reader. Each is imported only when it is needed, since their libraries are slow to load."""
+    suffix = path.suffix.lower()
+    require(suffix not in _OTHER_WORKBOOKS, f"nsai does not read {suffix} files. Save {path} as .xlsx or .csv.")
+    if suffix in {".xlsx", ".xlsm"}:
+        from nsai.io.table_sources.workbook import Workbook
 
+        return Workbook(path, form.sheet)
+    if suffix in {".parquet", ".pq"}:
+        from nsai.io.table_sources.parquet import Parquet
 
-def _sheet_rows(path: Path) -> Iterator[Row]:
-    try:
-        book = openpyxl.load_workbook(path, read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError):
-        raise UserError(f"{path} is not an Excel workbook. Save it as .xlsx or .csv.") from None
-    try:
-        for line, values in enumerate(book.worksheets[0].iter_rows(values_only=True), start=1):
-            yield line, ["" if value is None else str(value) for value in values]
-    finally:
-        book.close()
+        return Parquet(path, form.columns)
+    from nsai.io.table_sources.delimited import Delimited
+
+    return Delimited(path, form.encoding, form.delimiter, lambda top: find_header(top, is_known, form.columns))

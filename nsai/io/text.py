@@ -1,58 +1,93 @@
-"""Text files, in whatever encoding they were saved."""
+"""Text files and JSON Lines. An encoding is never guessed, because a wrong guess garbles text without any sign."""
 
+import codecs
+import contextlib
 import json
+import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import chardet
+from typing import Any, TextIO
 
 from nsai.errors import UserError
 
-_SAMPLE_BYTES = 4_000_000
+ENCODING_VARIABLE = "NSAI_ENCODING"
+"""Holds the command line's ``--encoding``, where the processes of other devices and of data loaders see it too."""
+
+ENCODING_HELP = "that of any file which is not in UTF-8 and has no byte-order mark, such as cp1252"
+
+_BLOCK = 2**20
+_BYTE_ORDER_MARKS = {  # UTF-32's little-endian mark starts with UTF-16's
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+_REMEDY = (
+    "Save it as UTF-8, or set the `encoding` option. Likely values: --encoding cp1252 (Western Europe and the "
+    "Americas), cp1250 (Central Europe), cp1251 (Cyrillic), gbk or big5 (Chinese), cp932 (Japanese), cp949 (Korean), "
+    "mac_roman, utf-16-le."
+)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
 
-def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The file's lines, each ending in a plain newline but perhaps the last."""
-    if encoding is None:
-        with path.open("rb") as file:
-            # Not ASCII, which the rest of a long file may belie.
-            encoding = chardet.detect(
-                file.read(_SAMPLE_BYTES),
-                max_bytes=_SAMPLE_BYTES,
-                encoding_era=chardet.EncodingEra.MODERN_WEB,
-                exclude_encodings=["ascii"],
-            )["encoding"]
-    if encoding is None:
-        raise UserError(f"{path} is not a text file.")
+def assume_encoding(encoding: str | None) -> None:
+    """From now on, read in this encoding every file that is not in UTF-8 and is given no encoding of its own."""
+    if encoding:
+        os.environ[ENCODING_VARIABLE] = _checked(encoding)
+
+
+@contextlib.contextmanager
+def encoding_scope() -> Iterator[None]:
+    """Undo any `assume_encoding` at the end of the block."""
+    before = os.environ.get(ENCODING_VARIABLE, "")
     try:
-        with path.open(encoding=encoding) as file:
-            yield file.readline().removeprefix("\ufeff")
-            yield from file
-    except (UnicodeError, LookupError) as error:
-        raise UserError(
-            f"{path} cannot be read as {encoding} ({error}). Save it as UTF-8, or set the `encoding` option."
-        ) from None
+        yield
+    finally:
+        os.environ[ENCODING_VARIABLE] = before
+
+
+@contextlib.contextmanager
+def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
+    """Open a text file, and turn a failure to decode it into a `UserError` that names the line and the option.
+
+    Args:
+        path: The file.
+        encoding: Its encoding, unless it has a byte-order mark or clearly is UTF-8. So one setting serves a rule file
+            in UTF-8 beside a table from Excel.
+    """
+    stated = encoding or os.environ.get(ENCODING_VARIABLE)
+    stated = stated and _checked(stated)
+    chosen = _encoding_of(path, stated) if path.is_file() else stated or "utf-8-sig"  # a pipe can be read only once
+    try:
+        with path.open(encoding=chosen) as file:
+            yield file
+    except UnicodeError:
+        name = chosen.removesuffix("-sig").replace("utf", "UTF")
+        raise UserError(f"{path}{_first_undecodable_line(path, chosen)} cannot be read as {name}. {_REMEDY}") from None
+
+
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """Yield the file's lines, each ending in a plain newline but perhaps the last. See `open_text`."""
+    with open_text(path, encoding) as file:
+        yield from file
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    return "".join(read_lines(path, encoding))
+    """Return the whole text of a file. See `open_text`."""
+    with open_text(path, encoding) as file:
+        return file.read()
 
 
 def json_line(record: Any) -> bytes:
+    """Return a record as one line of JSON, in UTF-8."""
     return _ENCODER.encode(record).encode(errors="backslashreplace") + b"\n"
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(record := dict(pairs)) < len(pairs):
-        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} stands twice")
-    return record
-
-
 def read_json_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each line's number and object. Blank lines are passed over."""
+    """Yield each line's number and object. Blank lines are passed over."""
     for number, line in enumerate(read_lines(path, encoding), start=1):
         if not line.strip():
             continue
@@ -64,3 +99,53 @@ def read_json_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[i
         if not isinstance(record, dict):
             raise UserError(f"{path}, line {number}: expected an object in braces. Write one object a line.")
         yield number, record
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError(f"the key {Counter(key for key, _ in pairs).most_common(1)[0][0]!r} stands twice")
+    return record
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise UserError(f"There is no encoding {encoding!r}.{_REMEDY.partition('option.')[2]}") from None
+    return encoding
+
+
+def _encoding_of(path: Path, stated: str | None) -> str:
+    with path.open("rb") as file:
+        start = file.read(4096)
+    for mark, encoding in _BYTE_ORDER_MARKS.items():
+        if start.startswith(mark):
+            return encoding
+    chosen = stated if stated and not _is_clearly_utf8(path, stated) else "utf-8"
+    # UTF-16 without its mark would pass for UTF-8, with a NUL beside each letter.
+    if b"\0" in start and b"\0" not in "a".encode(chosen):
+        raise UserError(f"{path} holds NUL bytes, so it is not text in {chosen}. {_REMEDY}")
+    return chosen
+
+
+def _is_clearly_utf8(path: Path, rival: str) -> bool:
+    """Whether the file is valid UTF-8, with characters that text in the rival encoding would not form by chance."""
+    # A short Chinese word in GBK, say, can be a valid two-byte sequence.
+    is_multibyte = bool("中".encode(rival, errors="ignore"))
+    telling = re.compile(r"[^\0-\u07ff]" if is_multibyte else r"[^\0-\x7f]")
+    found = False
+    try:
+        with path.open(encoding="utf-8") as file:
+            while block := file.read(_BLOCK):
+                found = found or (not block.isascii() and telling.search(block) is not None)
+    except UnicodeError:
+        return False
+    return found
+
+
+def _first_undecodable_line(path: Path, encoding: str) -> str:
+    if not path.is_file():
+        return ""
+    with contextlib.suppress(UnicodeError), path.open(encoding=encoding, errors="replace") as file:
+        return next((f", line {number}" for number, line in enumerate(file, start=1) if "\ufffd" in line), "")
+    return ""

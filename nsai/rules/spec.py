@@ -8,9 +8,11 @@ from pydantic import Field, InstanceOf
 from torch import Tensor
 
 from nsai.errors import require
+from nsai.io.columns import ColumnType
 from nsai.rules.cases import Cases
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.tables.features import Encoding
+from nsai.rules.tables.stored import StoredCases
 from nsai.spec import Spec
 
 CANNOT_RESUME = (
@@ -27,6 +29,7 @@ class RuleSpec(Spec):
         rules: The rules by which the cases were read. A checkpoint keeps them beside the spec.
         perceived: The ids of the facts that a network gives, in the order of its outputs.
         conclusions: The ids of the derived facts to decide on.
+        columns: The type of each column of the training table that was read, by its folded name.
         encoding: How each feature column becomes numbers, if the network reads features.
         input_shape: The shape of the network's input for one case. It is ``None`` for text, and with no input.
         reads_text: Whether that input is a text.
@@ -39,6 +42,7 @@ class RuleSpec(Spec):
     rules: RuleBase = Field(exclude=True)
     perceived: tuple[str, ...]
     conclusions: tuple[str, ...]
+    columns: dict[str, ColumnType] = Field(default_factory=dict)
     encoding: Encoding | None = None
     input_shape: tuple[int, ...] | None = None
     reads_text: bool = False
@@ -50,7 +54,7 @@ class RuleSpec(Spec):
     @classmethod
     def of(
         cls,
-        cases: Cases,
+        cases: Cases | StoredCases,
         rules: RuleBase,
         perceived: Sequence[str],
         encoding: Encoding | None = None,
@@ -69,8 +73,11 @@ class RuleSpec(Spec):
             has_label: ``[facts]``, which facts have labels. By default, those that have one among the cases.
             scale: How many training cases each of these stands for.
         """
+        count = len(cases.names)
+        sample = cases.select(torch.linspace(0, count - 1, min(count, _SAMPLE_CASES)).long())
+        labels = cases.labels if isinstance(cases, Cases) else cases.labels.extremes()
         if has_label is None:
-            has_label = (~cases.labels.isnan()).any(dim=0)
+            has_label = (~labels.isnan()).any(dim=0)
         require(
             bool(has_label.any()),
             "No training case has a label. A label column is named after a derived or perceived fact, or after an "
@@ -78,17 +85,16 @@ class RuleSpec(Spec):
         )
         conclusions = conclusions_of(rules, has_label)
         require(trained is None or set(conclusions) <= set(trained.conclusions), CANNOT_RESUME)
-        count = len(cases.ids)
         return cls(
             rules=rules,
             perceived=trained.perceived if trained else tuple(perceived),
             conclusions=trained.conclusions if trained else conclusions,
             encoding=encoding,
-            input_shape=tuple(cases.inputs.shape[1:]) if isinstance(cases.inputs, Tensor) else None,
+            input_shape=tuple(sample.inputs.shape[1:]) if isinstance(sample.inputs, Tensor) else None,
             reads_text=isinstance(cases.inputs, list),
             labelled_cases=max(round(scale * int(cases.labelled.sum())), 1),
             perceived_labelled=any(has_label[rules.index[name]] for name in perceived),
-            sample=cases.select(torch.linspace(0, count - 1, min(count, _SAMPLE_CASES)).long()),
+            sample=sample,
             texts=cases.inputs if isinstance(cases.inputs, list) else (),
         )
 

@@ -106,3 +106,11 @@ def test_a_fault_in_a_table_is_named(text, message):
 def test_a_fault_in_json_lines_is_named(text, message):
     with pytest.raises(UserError, match=message):
         read(text, name="list.jsonl")
+
+
+def test_features_are_read_by_the_types_of_the_training_table():
+    Path("train.csv").write_text("input1_a;result\n1.234;1\n0,5 €;2\n", "utf-8")
+    Path("one.csv").write_text("input1_a\n1.234\n")
+    trained = Manifest(Path("train.csv"), None, TableFormat(), None).column_types()
+    [row] = Manifest(Path("one.csv"), None, TableFormat(), None, trained=trained)
+    assert row.inputs[0].tolist() == [1234]

@@ -1,21 +1,34 @@
+import csv
+import io
+import os
+import threading
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 
-import openpyxl
+import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nsai.errors import UserError
-from nsai.io.cells import Numbers
-from nsai.io.tables import TableFormat, read_table
+from nsai.io.cells import exact_number
+from nsai.io.column_types import settle_types
+from nsai.io.columns import Table
+from nsai.io.table_sources import delimited
+from nsai.io.tables import TableFile, TableFormat
+from nsai.io.text import read_text
 
 CLEAN = "name,result\nZoë Müller,1\nFrançois,2\n"
+NAMES = ("name", "result")
 
 
 def read(path, **form):
-    chunks = read_table(path, {"name", "result"}.__contains__, TableFormat(**form), chunk_rows=1)
-    return pd.concat(chunks)[["name", "result"]].to_numpy().tolist()
+    table = TableFile(path, NAMES.__contains__, TableFormat(**form)).whole()
+    return [list(row) for row in zip(*map(table.text, NAMES), strict=True)]
 
 
 def saved(text, encoding="utf-8"):
@@ -26,23 +39,47 @@ def saved(text, encoding="utf-8"):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        *((CLEAN, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")),
+        *((CLEAN, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-32")),
         *((CLEAN.replace("\n", end), "utf-8") for end in ("\r\n", "\r", "\n\n", ",\n", "\n,\n")),
-        *((CLEAN.replace(",", between), "utf-8") for between in (";", "\t", " , ", ", ")),
-        ("Results of May\n\n" + CLEAN, "utf-8"),
+        *((CLEAN.replace(",", between), "utf-8") for between in (";", "\t", "|", " , ", ", ")),
+        ("Results of May, by name\n\n" + CLEAN, "utf-8"),
         (CLEAN.replace("name,result", " Name ,RESULT"), "utf-8"),
+        ("'name','result'\n'Zoë Müller',1\nFrançois,'2'\n", "utf-8"),
+        ("note,name,result\n'a, b','Zoë Müller',1\n'it''s',François,2\n", "utf-8"),
+        ('"name" , "result"\n"Zoë Müller" , "1"\n"François" , 2\n', "utf-8"),
+        ('  name   result\n"Zoë Müller"  1\nFrançois \t 2  \n', "utf-8"),
+        ("```\n| name | result |\n| :-- | --: |\n| Zoë Müller | 1 |\n| François | 2 |\n```\n", "utf-8"),
     ],
 )
 def test_a_table_as_people_save_it(text, encoding):
     assert read(saved(text, encoding)) == [["Zoë Müller", "1"], ["François", "2"]]
 
 
-def test_a_workbook():
-    book = openpyxl.Workbook()
-    for row in [["May"], [], ["name", "result"], ["Zoë", 1], [None, 2.5]]:
-        book.active.append(row)
-    book.save("table.xlsx")
-    assert read(Path("table.xlsx")) == [["Zoë", "1"], ["", "2.5"]]
+@given(
+    st.lists(st.tuples(*[st.text('a1,;"\n é-', max_size=4).map("<{}>".format)] * 2), min_size=1, max_size=8),
+    st.sampled_from(",;\t"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([1, 20, 10_000]),
+)
+def test_what_python_writes_is_read_back_wherever_a_block_ends(rows, delimiter, quoting, block):
+    csv.writer(text := io.StringIO(), delimiter=delimiter, quoting=quoting).writerows([NAMES, *rows])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(delimited, "BLOCK_CHARACTERS", block)
+        table = TableFile(saved(text.getvalue()), NAMES.__contains__).whole()
+    assert list(zip(*map(table.text, NAMES), strict=True)) == rows
+    assert table.lines.tolist() == np.cumsum([2] + [1 + "".join(row).count("\n") for row in rows])[:-1].tolist()
+
+
+def test_a_short_row_is_padded_and_one_column_is_not_split():
+    assert read(saved("name,result\na\nb,2\n")) == [["a", ""], ["b", "2"]]
+    assert TableFile(saved("result\n1,5\n2\n"), NAMES.__contains__).whole().text("result") == ["1,5", "2"]
+    assert TableFile(saved("name\nAnn Lee\nBo Li\n"), NAMES.__contains__).whole().text("name") == ["Ann Lee", "Bo Li"]
+
+
+def test_a_pipe_is_read():
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_bytes, args=[CLEAN.encode("utf-16")]).start()
+    assert read(Path("pipe")) == [["Zoë Müller", "1"], ["François", "2"]]
 
 
 @pytest.mark.parametrize(
@@ -54,6 +91,9 @@ def test_a_workbook():
         ("name,result,result\na,1,2\n", "stands twice"),
         ("name,result\na,1\nb,2\nc,3,5\n", "line 4: more cells"),
         ('name,result\na,1\n"b,2\nc,3\n', "line 3.*quotes"),
+        ('name,result\n"a,1\n"b",2\n', "line 2.*quotes"),
+        ("name result\na 1\nb 2\nc\n", "line 4: 1 cells for 2 columns"),
+        ("name,result\na:1\nb:2\n", "1 cell for 2 columns. Set the `delimiter`"),
     ],
 )
 def test_a_broken_table_is_named(text, message):
@@ -61,32 +101,104 @@ def test_a_broken_table_is_named(text, message):
         read(saved(text))
 
 
-def test_a_wrong_encoding_names_the_option():
-    with pytest.raises(UserError, match="`encoding` option"):
-        read(saved(CLEAN, "cp1252"), encoding="utf-8")
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("x\nGenève", "cp1252"), ("x\n北京", "gbk"), ("x\nЖизнь", "cp1251"), ("x\nParis", "utf-16-le")],
+)
+def test_another_encoding_is_refused_until_it_is_named(text, encoding):
+    with pytest.raises(UserError, match=f"`encoding` option.*{encoding}"):
+        read_text(saved(text, encoding))
+    assert read_text(saved(text, encoding), encoding) == text
+    assert (
+        read_text(saved("北京 Genève"), encoding)
+        == read_text(saved("北京 Genève", "utf-16"), encoding)
+        == "北京 Genève"
+    )
 
 
-def numbers(*cells, decimal=None):
-    reader = Numbers(decimal)
-    reader.learn(cells)
-    return [reader.exact(cell) for cell in cells]
+def test_a_word_that_is_valid_utf8_by_chance_follows_the_option():
+    assert read_text(saved("女", "gbk"), "gbk") == "女"
+
+
+def typed(path, used=("a", "b"), chunk_rows=None, trained=None, **form):
+    file = TableFile(path, used.__contains__, TableFormat(**form))
+    return file.whole().with_types(settle_types(file.chunks(chunk_rows), used, trained=trained))
+
+
+def numbers(text, **options):
+    return typed(saved(text), **options).numbers("a").tolist()
 
 
 @given(st.lists(st.floats(-1e9, 1e9).map(lambda x: round(x, 2)), min_size=1), st.booleans(), st.booleans())
 def test_numbers_in_either_convention(values, grouped, comma):
-    cells = [f"{value:,.2f}" if grouped else f"{value:.2f}" for value in values]
-    assert numbers(*(cell.translate(str.maketrans(".,", ",.")) if comma else cell for cell in cells)) == values
+    cells = "\n".join(f"{value:,.2f}\t" if grouped else f"{value:.2f}\t" for value in values)
+    assert numbers("a\tb\n" + (cells.translate(str.maketrans(".,", ",.")) if comma else cells)) == values
 
 
-def test_an_ambiguous_comma_is_settled_by_the_table_or_the_user():
-    assert numbers("1,234", "0,5") == [1.234, 0.5]
-    assert numbers("1,234", "0.5") == [1234, 0.5]
-    assert numbers("1,234", decimal=",") == [1.234]
-    with pytest.raises(ValueError, match="`decimal` option"):
-        numbers("1,234", "7")
-    with pytest.raises(ValueError, match="decimal mark"):
-        numbers("0.5", "0,5")
+@pytest.mark.parametrize(
+    ("cell", "value"),
+    [
+        *(("$52,000.00", 52_000), ("$52,000", 52_000), ("-$5", -5), ("$-5", -5), ("($1,200.50)", -1200.5)),
+        *(("1.234,50 €", 1234.5), ("CHF 1'234.50", 1234.5), ("12 USD", 12), ("₹1,00,000", 100_000), ("1 234", 1234)),
+        *(("45%", 0.45), ("7,5 %", 0.075), ("\u22123", -3), ("1.5E+03", 1500), (".5", 0.5), ("1.234", 1.234)),
+    ],
+)
+def test_a_number_as_people_write_it(cell, value):
+    assert numbers(f"a\tb\n{cell}\tx\n") == [value]
+
+
+@pytest.mark.parametrize("chunk_rows", [1, None])
+def test_the_decimal_mark_is_settled_by_the_whole_column(chunk_rows):
+    assert numbers("a;b\n1.234;\n0,5;\n", chunk_rows=chunk_rows) == [1234, 0.5]
+    assert numbers("a;b\n1,234;0,5\n0.5;0,5\n", chunk_rows=chunk_rows) == [1234, 0.5]
+    assert numbers("a;b\n1,234;\n7;0,5\n", chunk_rows=chunk_rows) == [1.234, 7]
+    assert numbers('a,other\n"52,000",\n7,0.5\n', chunk_rows=chunk_rows) == [52_000, 7]
+
+
+@pytest.mark.parametrize(
+    "text", ["a;b\n1,234;7\n", 'a,b\n"52,000","1,2"\n', "a;other\n52,000;1,2\n", "a;other\n52.000;1,5\n", "a\n1.234 €"]
+)
+def test_a_doubtful_decimal_mark_is_left_to_the_user(text):
+    with pytest.raises(UserError, match="`decimal` option"):
+        numbers(text)
+    assert numbers(text, decimal=".")[0] in {1234, 52_000, 52, 1.234}
+
+
+def test_a_trained_type_holds_unless_the_table_is_clearly_written_otherwise():
+    trained = typed(saved("a;b\n1.234,5;13/01/2024\n")).types
+    table = typed(saved("a;b\n1.234;01/02/1970\n"), trained=trained)
+    assert (table.numbers("a"), table.seconds("b")) == ([1234], [31 * 86_400])
+    assert numbers("a;b\n1.234;\n0.5;\n", trained=trained) == [1.234, 0.5]
 
 
 def test_long_integers_stay_exact():
-    assert numbers("1" + "0" * 4999 + "1") == [10**5000 + 1]
+    assert exact_number("1" + "0" * 4999 + "1", None) == 10**5000 + 1
+
+
+def test_parquet_and_a_data_frame_keep_their_types():
+    columns = {
+        "small": pa.array([0.1, None], pa.float32()),
+        "long": [2**62 + 1, 7],
+        "price": [Decimal("1.234"), None],
+        "code": pa.array(["007", "0,5"]).dictionary_encode(),
+        "flag": [True, False],
+        "day": [date(1970, 1, 2), None],
+        "moment": pa.array([datetime(1970, 1, 2), datetime(1970, 1, 1, 0, 0, 10)], pa.timestamp("ns")),
+    }
+    pyarrow.parquet.write_table(pa.table(columns), "table.parquet", row_group_size=1)
+    from_file = TableFile(Path("table.parquet"), bool).whole()
+    for untyped in from_file, Table.of(pd.read_parquet("table.parquet")):
+        table = untyped.with_types(settle_types([untyped], untyped.header))
+        np.testing.assert_equal(table.numbers("small"), [0.1, np.nan])
+        np.testing.assert_equal(table.numbers("price"), [1.234, np.nan])
+        np.testing.assert_equal(table.seconds("day"), [86_400, np.nan])
+        assert table.seconds("moment").tolist() == [86_400, 10]
+        assert table.confidences("flag").tolist() == [1, 0]
+        assert (table.text("long"), table.text("code")) == ([str(2**62 + 1), "7"], ["007", "0,5"])
+
+
+def test_a_damaged_parquet_file_is_named():
+    pyarrow.parquet.write_table(pa.table({"name": ["a"], "result": [1]}), path := Path("table.parquet"))
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(UserError, match="cannot be read as Parquet"):
+        read(path)

@@ -1,16 +1,25 @@
 import math
+from datetime import date, datetime, timedelta
 
-import pandas as pd
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nsai.errors import UserError
-from nsai.io.cells import Numbers
+from nsai.io.column_types import settle_types
+from nsai.io.columns import Table
 from nsai.rules.language.conditions import Condition
-from nsai.rules.tables import columns
+from nsai.rules.tables import evaluation
 
 UNKNOWN = pytest.approx(math.nan, nan_ok=True)
+
+
+def values(text, **columns):
+    table = Table.of(columns, "t.csv")
+    return (
+        evaluation.Evaluator(table.with_types(settle_types([table], table.header))).truth(Condition(text).tree).tolist()
+    )
 
 
 def value(text, **cells):
@@ -23,7 +32,7 @@ def value(text, **cells):
         "na": "N/A",
         "n": "3",
     } | cells
-    return columns.Columns(pd.DataFrame([row], dtype=object), "t.csv", Numbers()).truth(Condition(text).tree)[0]
+    return values(text, **{name: [cell] for name, cell in row.items()})[0]
 
 
 @pytest.mark.parametrize(
@@ -97,13 +106,92 @@ def test_anything_else_is_refused(text):
 
 
 def test_a_cell_of_the_wrong_kind_is_named():
-    with pytest.raises(UserError, match=r"t.csv, line 0, column 'type': 'L' is not a number"):
+    with pytest.raises(UserError, match=r"t.csv, row 1, column 'type': 'L' is not a number"):
         value("type > 1")
     with pytest.raises(UserError, match="give the fact a `when:`"):
         value("n")
 
 
 def test_a_pattern_that_backtracks_for_ever_is_stopped(monkeypatch):
-    monkeypatch.setattr(columns, "MATCH_SECONDS", 0.05)
+    monkeypatch.setattr(evaluation, "MATCH_SECONDS", 0.05)
     with pytest.raises(UserError, match="Simplify it"):
         value("matches(note, '^(a|aa|a?a)+$')", note="a" * 200 + "!")
+
+
+LONG = "89014103211118510720"
+
+
+@pytest.mark.parametrize(
+    ("text", "a", "b", "expected"),
+    [
+        ("a == b", [LONG, "007", "12E3", "007"], [LONG[:-1] + "1", "7", "12000", "007"], [0, 0, 0, 1]),
+        ("a == b", ["1.0", "1e3", "0.5", "-"], ["1", "1000", "50%", "-"], [1, 1, 1, UNKNOWN]),
+        ("a == b", ["1.10", "1.2.3"], ["1.1", "1.2.3"], [0, 1]),
+        ("a == b", ["1.0", "open", "?"], ["1", "Open", "?"], [1, 1, UNKNOWN]),
+        ("a == b", ["012", "12"], [12.0, 12.0], [0, 1]),
+        ("a == b", [2**63 - 1, 2**63 - 1], [2**63 - 2, 2**63 - 1], [0, 1]),
+        ("a == b", ["01/02/2024", "03/02/2024"], ["01/02/2024", "02/03/2024"], [1, 0]),
+        ("a == b", ["13/02/2024", "01/02/2024"], ["2024-02-13", "2024-01-02"], [1, 0]),
+        ("a < b", [LONG, LONG], [LONG[:-1] + "1", LONG], [1, 0]),
+        (f"a == {LONG}", [LONG, LONG[:-1] + "1"], None, [1, 0]),
+        ("a == 7", ["07", "11"], None, [1, 0]),
+        ("a == '07'", ["07", "7"], None, [1, 0]),
+        ("a == 0.1", np.float32([0.1, 0.2]), None, [1, 0]),
+        ("a == '45%'", [0.45, 45], None, [1, 0]),
+        ("a > 0.4 and a < 46%", ["45%", "39 %", "47%"], None, [1, 0, 0]),
+        ("a in [7%, 8%]", ["0.07", "7"], None, [1, 0]),
+        ("a % 2 == 1 and 7%a == 1", ["3", "4"], None, [1, 0]),
+        ("a > $50,000 and a < '$60,000'", ["$52,000.00", "($55,000.00)", "-"], None, [1, 0, UNKNOWN]),
+        ("a != 'ok'", ["ok", "?", "N/A", "NA", "none", "-"], None, [0, UNKNOWN, UNKNOWN, UNKNOWN, 1, 1]),
+        ("a != 'US'", ["US", "DE", "NA", "N/A"], None, [0, 1, 1, UNKNOWN]),
+        ("a == 'N/A'", ["n/a", "?", "ok"], None, [1, UNKNOWN, 0]),
+        ("not matches(a, 'leak')", ["leak", "N/A", "dry"], None, [0, UNKNOWN, 1]),
+        ("empty(a)", ["none", "mild", "?"], None, [0, 0, 1]),
+        ("empty(a)", ["none", "3", "-"], None, [1, 0, 1]),
+        ("a == 'Genève' and matches(a, 'è')", ["Gene\u0300ve", "Geneve"], None, [1, 0]),
+        ("a > 2024-10-15", ["2024-10-16", "15 Oct 2024", "Oct 15, 2024 1:00 PM", ""], None, [1, 0, 1, UNKNOWN]),
+        ("a == '2024-03-01'", ["01.03.2024", "13.03.2024", "03.01.2024", "soon"], None, [1, 0, 0, 0]),
+        ("a == '01/03/2024'", ["01/03/2024", "03/01/2024"], None, [1, 0]),
+        ("a == '2024-03-01 00:00:00'", [datetime(2024, 3, 1), date(2024, 3, 2)], None, [1, 0]),
+        ("a < b", ["2024-03-01T00:30+01:00"], ["2024-02-29T23:45Z"], [1]),
+        ("b - a > 30", ["2024-01-01"], [""], [UNKNOWN]),
+    ],
+)
+def test_cells_are_compared_by_the_type_of_their_column(text, a, b, expected):
+    assert values(text, a=a, b=a if b is None else b) == expected
+
+
+DAYS = st.dates(date(1900, 1, 1), date(2099, 1, 1))
+
+
+@given(DAYS, DAYS, st.sampled_from(["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%Y", "%B %d, %Y"]))
+def test_dates_agree_with_python(a, b, form):
+    settling = date(2020, 1, 31).strftime(form)
+    cells = {"a": [a.strftime(form), settling], "b": [b.strftime(form), settling]}
+    assert values(f"b - a == {(b - a).days}", **cells)[0] == 1
+    assert values(f"a < '{b}'", **cells)[0] == (a < b)
+    assert values(f"max(a, b) - 30 >= {a}", **cells)[0] == (max(a, b) - timedelta(30) >= a)
+
+
+@pytest.mark.parametrize(
+    ("text", "cells", "message"),
+    [
+        ("a < '2025-02-01'", ["01/02/2024", "03/04/2024"], "day and the month are ambiguous"),
+        ("a == '2024-02-01'", ["01/02/2024"], "day and the month are ambiguous"),
+        ("a < '2025-02-01'", ["13/02/2024", "14/02/2024", "02/13/2024"], "row 3.*day first"),
+        ("a < '2025-02-01'", ["13/02/55"], "four-digit year"),
+        ("a < '2025-02-01'", ["2024-02-30"], "not a date"),
+        ("a > 2024-10-15", ["20240101"], "not a date"),
+        ("a > 5", ["2024-02-01"], "mixes dates with numbers"),
+        ("a > 5", ["$6", "$7", "€8"], "row 3.*not in \\$"),
+    ],
+)
+def test_a_cell_that_could_mean_two_things_is_refused(text, cells, message):
+    with pytest.raises(UserError, match=message):
+        values(text, a=cells)
+
+
+@pytest.mark.parametrize("text", ["a < '01/02/2025'", "a < 01/02/2025", "a < 2025-13-01"])
+def test_a_doubtful_date_in_a_rule_is_refused(text):
+    with pytest.raises(ValueError, match="Write it as 2024-12-31"):
+        Condition(text)

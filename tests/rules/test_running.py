@@ -141,3 +141,42 @@ def test_utf16_with_tabs_and_decimal_commas_and_no_header(nsai, real_data):
     records = nsai("rules", "run", "triage", path, "--columns", names).records
     truth = [[cell == "yes" for cell in line.split()[-2:]] for line in path.read_text("utf-16").splitlines()]
     assert [[record["facts"][name] for name in names.split(",")[-2:]] for record in records] == truth
+
+
+ONE_CONDITION = "{facts: [{id: f, when: %s}, g], rules: [{id: r, premises: [f], conclusion: g}]}"
+
+
+def test_each_line_says_which_row_it_is_for(run):
+    rules = ONE_CONDITION % "x > 5"
+    records = run('Export\nID,x,note\np7,9,"two\nlines"\n,,\n,1,\n', rules=rules).records
+    assert [(record["id"], record["line"]) for record in records] == [("p7", 3), (2, 6)]
+    assert run("pump,x\nP1,9\n", "--id_column=Pump", "--tree", rules=rules).out.startswith('Row "P1", line 2\n')
+
+
+def test_a_compared_value_that_never_occurs_gets_a_note(run, caplog):
+    rules = ONE_CONDITION % """ "finish in ['smoth', 'rough']" """
+    outcome = run("finish\n" + "smooth\n" * 5000 + "rough\n", "--no-evidence", rules=rules)
+    assert len(outcome.records) == 5001
+    [note] = caplog.messages
+    assert "with 'smoth', which never occurs in table.csv. Did you mean 'smooth'?" in note
+
+
+def test_a_mark_that_the_rules_ask_for_is_a_category(run):
+    rules = ONE_CONDITION % """ "region != 'EU' and region == 'NA'" """
+    assert [record["facts"]["f"] for record in run("region\nNA\nEU\n?\n", rules=rules).records] == [1, 0, None]
+
+
+def test_a_date_format_settles_the_day_and_the_month(run):
+    rules = ONE_CONDITION % "day < 2024-02-01"
+    for form, expected in [("%d/%m/%y", 0), ("%m/%d/%y", 1)]:
+        assert run("day\n01/02/24\n", f"--date_format={form}", rules=rules).records[0]["facts"]["f"] == expected
+
+
+@pytest.mark.parametrize("rules_encoding", ["utf-8", "cp1252"])
+def test_one_encoding_option_serves_the_rules_and_the_table(nsai, rules_encoding):
+    Path("rules.yaml").write_text(ONE_CONDITION % "city == 'Genève'", rules_encoding)
+    Path("table.csv").write_text("city\nGenève\nParis\n", "cp1252")
+    records = nsai("rules", "run", "rules.yaml", "table.csv", "--encoding=cp1252").records
+    assert [record["facts"]["f"] for record in records] == [1, 0]
+    assert "--encoding cp1252" in nsai("rules", "run", "rules.yaml", "table.csv", status=1).err
+    assert "is sound" in nsai("rules", "check", "rules.yaml", "--encoding=cp1252").out

@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,13 @@ from torch import Tensor
 
 from nsai.abduction import Reasoner
 from nsai.abduction.examples import ABSENT
-from nsai.abduction.inputs.records import Record, json_records, table_records
+from nsai.abduction.inputs.records import Record, TableRecords, json_records
 from nsai.abduction.inputs.rows import Row
 from nsai.abduction.knowledge import Result
 from nsai.abduction.results import plain
 from nsai.errors import UserError, sentence, suggestion
-from nsai.io.cells import MISSING, Numbers, truth
+from nsai.io.cells import MISSING, MISSING_TEXT, DecimalMark, exact_number, folded, is_number, number_text, truth
+from nsai.io.columns import ColumnType
 from nsai.io.image_files import listed_file, listed_images
 from nsai.io.tables import TableFormat
 
@@ -34,6 +36,7 @@ class Manifest:
         form: What the user has settled about a table.
         read_image: Turns a file into an input.
         features: The feature names that the rows must have, in order. By default they are those of the first row.
+        trained: The types of the columns of a model's training table.
 
     Attributes:
         symbols: What the rows' labels are indices into.
@@ -46,11 +49,12 @@ class Manifest:
         form: TableFormat,
         read_image: Callable[[Path], Tensor],
         features: Sequence[str] = (),
+        trained: Mapping[str, ColumnType] | None = None,
     ) -> None:
         self.symbols = list(reasoner.symbols) if reasoner else []
         self._features = list(features)
         self._path, self._reasoner, self._form = path, reasoner, form
-        self._numbers = Numbers(form.decimal)
+        self._trained = trained
         self._read_image, folder = read_image, path.parent
         self._image: Callable[[str], Tensor] = functools.lru_cache(_KEPT_IMAGES)(
             lambda name: read_image(listed_file(folder, name))
@@ -81,10 +85,17 @@ class Manifest:
             self._image = dict(zip(lines, images.unbind(), strict=True)).__getitem__
         return list(self._rows(records))
 
+    def column_types(self) -> dict[str, ColumnType]:
+        """Return the types of a table's features and results. JSON Lines has no columns."""
+        return self._table.types if self._table else {}
+
+    @functools.cached_property
+    def _table(self) -> TableRecords | None:
+        is_json = self._path.suffix.lower() in {".jsonl", ".ndjson", ".json"}
+        return None if is_json else TableRecords(self._path, self._form, self._trained)
+
     def _records(self) -> Iterator[Record]:
-        if self._path.suffix.lower() in {".jsonl", ".ndjson", ".json"}:
-            return json_records(self._path, self._form.encoding)
-        return table_records(self._path, self._form, self._numbers)
+        return iter(self._table) if self._table else json_records(self._path, self._form)
 
     def _rows(self, records: Iterable[Record]) -> Iterator[Row]:
         count = 0
@@ -97,7 +108,7 @@ class Manifest:
             raise UserError(f"{self._path} has no examples.")
 
     def _row(self, record: Record, position: int) -> Row:
-        inputs = [self._input(item) for item in record.inputs]
+        inputs = [self._input(item, record.decimal) for item in record.inputs]
         labels = [ABSENT if label is None else self._label(str(label).strip()) for label in record.labels]
         used = [item is not None or label != ABSENT for item, label in zip(inputs, labels, strict=True)]
         length = sum(used)
@@ -106,18 +117,18 @@ class Manifest:
         if not all(used[:length]):
             raise ValueError(f"slot {used.index(False) + 1} has no input and no label, but a later slot has")
         name = position if record.name in (None, "") else record.name
-        return Row(name, inputs[:length], labels[:length], self._result(record.result, length))
+        return Row(name, inputs[:length], labels[:length], self._result(record.result, length, record.decimal))
 
-    def _input(self, item: Any) -> Tensor | None:
+    def _input(self, item: Any, decimal: DecimalMark | None) -> Tensor | None:
         if item is None or item == "":
             return None
-        tensor = self._image(item.strip()) if isinstance(item, str) else self._feature_row(item)
+        tensor = self._image(item.strip()) if isinstance(item, str) else self._feature_row(item, decimal)
         self._shape = self._shape or tensor.shape
         if tensor.shape != self._shape:
             raise ValueError(f"an input has the shape {list(tensor.shape)}, and earlier ones {list(self._shape)}")
         return tensor
 
-    def _feature_row(self, item: Any) -> Tensor:
+    def _feature_row(self, item: Any, decimal: DecimalMark | None) -> Tensor:
         if isinstance(item, dict):
             if not self._features:
                 self._features.extend(item)
@@ -126,7 +137,7 @@ class Manifest:
             item = [item[name] for name in self._features]
         if not (isinstance(item, list) and item and all(isinstance(v, str | int | float) for v in item)):
             raise ValueError("an input must be an image path or a flat list of numbers")
-        row = torch.tensor([float(self._numbers.plain(v) if isinstance(v, str) else v) for v in item])
+        row = torch.tensor([float(number_text(v.strip(), decimal) if isinstance(v, str) else v) for v in item])
         if not row.isfinite().all():
             raise ValueError("a feature is NaN or infinite")
         return row
@@ -135,55 +146,57 @@ class Manifest:
         names = list(map(str, self.symbols))
         if label in names:
             return names.index(label)
-        spellings = {label.casefold(), label.removesuffix(".0").removesuffix(",0"), label.replace(",", ".")}
-        alike = [index for index, name in enumerate(names) if name.casefold() in spellings]
+        spellings = {folded(label), label.removesuffix(".0").removesuffix(",0"), label.replace(",", ".")}
+        alike = [index for index, name in enumerate(names) if folded(name) in spellings]
         if len(alike) == 1:
             return alike[0]
-        if label.casefold() in MISSING:
+        # With no knowledge to say otherwise, `-` and `none` are symbols.
+        if label.casefold() in (MISSING if self._reasoner else MISSING_TEXT):
             return ABSENT
         if self._reasoner is None:
             self.symbols.append(label)
             return len(names)
         raise ValueError(f"the label {label!r} is not one of the knowledge's symbols.{suggestion(label, names)}")
 
-    def _result(self, stated: Any, length: int) -> Result | None:
+    def _result(self, stated: Any, length: int, decimal: DecimalMark | None) -> Result | None:
         if stated is None or stated == "":
             return None
-        apparent = 0 if Numbers.fits(str(stated)) else ""  # a value of the kind that the stated one looks like
+        apparent = 0 if is_number(str(stated)) else ""  # a value of the kind that the stated one looks like
         if self._some_result is None:
-            return self._like(apparent, stated) if isinstance(stated, str) else plain(stated)
+            return _like(apparent, stated, decimal) if isinstance(stated, str) else plain(stated)
         model = self._some_result(length)
         # Knowledge may give both numbers and text, such as a total or "bust".
         if type(model) in (str, int, float) and isinstance(apparent, str) != isinstance(model, str):
-            result = self._like(apparent, stated)
+            result = _like(apparent, stated, decimal)
             if result is not None and self._possible(length, result):
                 return result
-        return self._like(model, stated)
+        return _like(model, stated, decimal)
 
     def _is_possible(self, length: int, result: Result) -> bool:
         assert self._reasoner
         weights = torch.zeros(1, length, len(self.symbols))
         return self._reasoner.is_enumerated(length) and bool(self._reasoner.abduce(weights, [result]).explained)
 
-    def _like(self, model: Result | None, stated: Any) -> Result | None:
-        """Return the stated result as a value of the same kind as ``model``, which is one that the knowledge gives."""
-        if isinstance(model, str):
-            return str(stated).strip()
-        if isinstance(stated, str) and stated.strip().casefold() in MISSING:
-            return None
-        if isinstance(model, bool):
-            return truth(str(stated).strip())
-        if isinstance(model, tuple):
-            parts = _as_list(stated)
-            return tuple(self._like(model[min(i, len(model) - 1)], part) for i, part in enumerate(parts))
-        if isinstance(stated, dict) or (model is not None and isinstance(stated, list | bool)):
-            raise ValueError(f"the result {stated!r} is not a number, as the knowledge's results are")
-        value = self._numbers.exact(stated.strip()) if isinstance(stated, str) else plain(stated)
-        if isinstance(model, int) and isinstance(value, float):
-            if abs(value) >= _EXACT_FLOATS:
-                raise ValueError(f"the result {stated} has lost digits. In a spreadsheet, store it as text")
-            return int(value) if value.is_integer() else value
-        return value
+
+def _like(model: Result | None, stated: Any, decimal: DecimalMark | None) -> Result | None:
+    """Return the stated result as a value of the same kind as ``model``, which is one that the knowledge gives."""
+    if isinstance(model, str):
+        return unicodedata.normalize("NFC", str(stated).strip())
+    if isinstance(stated, str) and stated.strip().casefold() in MISSING:
+        return None
+    if isinstance(model, bool):
+        return truth(str(stated).strip())
+    if isinstance(model, tuple):
+        parts = _as_list(stated)
+        return tuple(_like(model[min(i, len(model) - 1)], part, decimal) for i, part in enumerate(parts))
+    if isinstance(stated, dict) or (model is not None and isinstance(stated, list | bool)):
+        raise ValueError(f"the result {stated!r} is not a number, as the knowledge's results are")
+    value = exact_number(stated.strip(), decimal) if isinstance(stated, str) else plain(stated)
+    if isinstance(model, int) and isinstance(value, float):
+        if abs(value) >= _EXACT_FLOATS:
+            raise ValueError(f"the result {stated} has lost digits. In a spreadsheet, store it as text")
+        return int(value) if value.is_integer() else value
+    return value
 
 
 def _as_list(stated: Any) -> list[Any]:

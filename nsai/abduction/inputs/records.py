@@ -1,34 +1,42 @@
 """The two layouts of a list of examples, read into one uninterpreted form."""
 
 import difflib
-import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nsai.errors import UserError, require
-from nsai.io.cells import Numbers
-from nsai.io.tables import TableFormat, column_key, read_table
+from nsai.io.cells import DecimalMark, folded
+from nsai.io.column_types import settle_types
+from nsai.io.columns import ColumnType, Table
+from nsai.io.tables import TableFile, TableFormat
 from nsai.io.text import read_json_lines
 
+_CHUNK_ROWS = 10_000
 _SLOT_COLUMN = re.compile(r"(input|label)[ _]?(\d+)(?:[ _.](.+))?")
 
 
 class Record(NamedTuple):
+    """One example as its file has it."""
+
     line: int
     name: Any
-    inputs: list[Any]  # one a slot: an image path, features as a list or by name, or None
-    labels: list[Any]  # one a slot
+    inputs: list[Any]  # one per slot: an image path, features as a list or by name, or None
+    labels: list[Any]  # one per slot
     result: Any
+    decimal: DecimalMark | None = None  # the decimal mark of any number that is still text
 
 
-def json_records(path: Path, encoding: str | None) -> Iterator[Record]:
-    """From objects with ``inputs``, and optionally ``labels``, ``result`` and ``id``."""
-    for line, stored in read_json_lines(path, encoding):
+def json_records(path: Path, form: TableFormat) -> Iterator[Record]:
+    """Read objects with ``inputs``, and optionally ``labels``, ``result`` and ``id``."""
+    for line, stored in read_json_lines(path, form.encoding):
         place = f"{path}, line {line}"
-        fields = {column_key(key): value for key, value in stored.items()}
+        fields = {folded(key): value for key, value in stored.items()}
         _refuse_misspellings(place, fields, [key for key in ("inputs", "labels", "result") if key not in fields])
         inputs = fields.get("inputs")
         if not isinstance(inputs, list):
@@ -38,55 +46,83 @@ def json_records(path: Path, encoding: str | None) -> Iterator[Record]:
             isinstance(labels, list) and len(labels) == len(inputs),
             f'{place}: "labels" must be a list as long as "inputs", with null for an unlabelled slot.',
         )
-        inputs = [{column_key(k): v for k, v in item.items()} if isinstance(item, dict) else item for item in inputs]
-        yield Record(line, fields.get("id"), inputs, labels, fields.get("result"))
+        inputs = [{folded(k): v for k, v in item.items()} if isinstance(item, dict) else item for item in inputs]
+        yield Record(line, fields.get("id"), inputs, labels, fields.get("result"), form.decimal or ".")
 
 
-def table_records(path: Path, form: TableFormat, numbers: Numbers) -> Iterator[Record]:
-    """From the columns ``input1`` (or ``input1_<feature>``), ``label1`` and so on, ``result`` and ``id``."""
-    chunks = read_table(path, _is_known, form)
-    first = next(chunks)
-    images: dict[int, str] = {}
-    labels: dict[int, str] = {}
-    features: dict[int, dict[str, str]] = defaultdict(dict)
-    for column in first.columns:
-        if match := _SLOT_COLUMN.fullmatch(column):
-            kind, slot, feature = match[1], int(match[2]), match[3]
-            if not feature:
-                (images if kind == "input" else labels)[slot] = column
-            elif kind == "input":
-                features[slot][feature] = column
-    slots = sorted({*images, *labels, *features})
-    require(
-        bool(images or features),
-        f"{path} has no input column. Name them input1, input2, ... for image files, or input1_<feature> "
-        f"for features. Its columns are {list(first.columns)[:8]}.",
-    )
-    lacking = [
-        f"{kind}{slot}"
-        for kind, has in [("input", images), ("label", labels)]
-        for slot in range(slots[-1] + 2)
-        if slot not in has
-    ]
-    _refuse_misspellings(str(path), first.columns, lacking + ["result"] * ("result" not in first.columns))
-    require(
-        slots == list(range(slots[0], slots[-1] + 1)) and slots[0] <= 1,
-        f"{path} has columns for the slots {slots}. Number them from 1 with no gap.",
-    )
+class TableRecords:
+    """The examples in a table with the columns ``input1`` or ``input1_<feature>``, ``label1``, ``result`` and ``id``.
 
-    numeric = [column for named in features.values() for column in named.values()]
-    for chunk in itertools.chain([first], chunks):
-        numbers.learn(chunk.filter(items=[*numeric, "result"]).to_numpy().flat)
-        for line, values in zip(chunk.index, chunk.to_numpy().tolist(), strict=True):
-            cells = dict(zip(chunk.columns, values, strict=True))
-            inputs = [cells[images[slot]] if slot in images else _named(cells, features[slot]) for slot in slots]
-            known = [cells.get(labels.get(slot, "")) for slot in slots]
-            yield Record(line, cells.get("id"), inputs, known, cells.get("result"))
+    Args:
+        path: The table.
+        form: What the user has settled about it.
+        trained: The types of the columns of a model's training table.
+
+    Attributes:
+        types: The types of its features and its results.
+    """
+
+    def __init__(self, path: Path, form: TableFormat, trained: Mapping[str, ColumnType] | None = None) -> None:
+        self._file = TableFile(path, _is_known, form)
+        self._images: dict[int, str] = {}
+        self._labels: dict[int, str] = {}
+        self._features: dict[int, dict[str, str]] = defaultdict(dict)
+        for column in self._file.header:
+            if match := _SLOT_COLUMN.fullmatch(column):
+                kind, slot, feature = match[1], int(match[2]), match[3]
+                if not feature:
+                    (self._images if kind == "input" else self._labels)[slot] = column
+                elif kind == "input":
+                    self._features[slot][feature] = column
+        self._slots = sorted({*self._images, *self._labels, *self._features})
+        self._check_columns()
+        numeric = {"result", *(column for named in self._features.values() for column in named.values())}
+        self.types = settle_types(self._file.chunks(), numeric, trained=trained)
+
+    def __iter__(self) -> Iterator[Record]:
+        for chunk in self._file.chunks(_CHUNK_ROWS, self.types):
+            inputs = zip(*(self._inputs(chunk, slot) for slot in self._slots), strict=True)
+            labels = zip(*(_cells(chunk, self._labels.get(slot)) for slot in self._slots), strict=True)
+            parts = chunk.lines.tolist(), _cells(chunk, "id"), map(list, inputs), map(list, labels)
+            yield from map(Record, *parts, _cells(chunk, "result"), _result_marks(chunk))
+
+    def _inputs(self, chunk: Table, slot: int) -> list[Any]:
+        if slot in self._images or not (columns := self._features.get(slot)):
+            return _cells(chunk, self._images.get(slot))
+        rows = np.stack([chunk.numbers(column) for column in columns.values()], axis=1).tolist()
+        named = ({name: value for name, value in zip(columns, row, strict=True) if not isnan(value)} for row in rows)
+        return [dict.fromkeys(columns) | values if values else None for values in named]
+
+    def _check_columns(self) -> None:
+        origin, header, slots = self._file.origin, self._file.header, self._slots
+        require(
+            bool(self._images or self._features),
+            f"{origin} has no input column. Name them input1, input2, ... for image files, or input1_<feature> "
+            f"for features. Its columns are {list(header)[:8]}.",
+        )
+        lacking = [
+            f"{kind}{slot}"
+            for kind, has in [("input", self._images), ("label", self._labels)]
+            for slot in range(min(slots[-1], len(header)) + 2)
+            if slot not in has
+        ]
+        _refuse_misspellings(origin, header, lacking if "result" in header else [*lacking, "result"])
+        require(
+            slots[0] <= 1 and slots[-1] - slots[0] + 1 == len(slots),
+            f"{origin} has columns for the slots {slots}. Number them from 1 with no gap.",
+        )
 
 
-def _named(cells: dict[str, str], columns: dict[str, str]) -> dict[str, str] | None:
-    values = {feature: cells[column] for feature, column in columns.items()}
-    return values if any(values.values()) else None
+def _cells(chunk: Table, name: str | None) -> list[Any]:
+    return chunk.text(name) if name is not None and name in chunk.columns else [None] * len(chunk)
+
+
+def _result_marks(chunk: Table) -> list[Any]:
+    """A result stays text, since the knowledge says what it is. That of a stored number has a decimal point."""
+    if "result" not in chunk.columns:
+        return [None] * len(chunk)
+    column, decimal = chunk.column("result"), chunk.type_of("result").decimal
+    return [decimal if is_text else "." for is_text in np.isnan(column.stored_or_nan())[column.codes].tolist()]
 
 
 def _is_known(column: str) -> bool:

@@ -24,7 +24,7 @@ class ProofFiles(ProofData):
         train_fraction: The share of the training trees to use.
         batch_size: Training examples per step, on each device.
         eval_batch_size: The proofs that are searched for together.
-        encoding: That of the files, if it is not detected.
+        encoding: That of any file which is not in UTF-8 and has no byte-order mark.
     """
 
     def __init__(

@@ -3,7 +3,7 @@
 import json
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -13,14 +13,17 @@ from torch import Tensor
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
 from nsai.errors import UserError, require
-from nsai.io.tables import TableFormat, column_key
+from nsai.io.cells import folded
+from nsai.io.columns import ColumnType, Table
+from nsai.io.tables import TableFile, TableFormat
 from nsai.rules import RuleBase
 from nsai.rules.cases import Cases
 from nsai.rules.explain.evidence import cases_at_once
 from nsai.rules.spec import RuleSpec
-from nsai.rules.tables.binding import Binding, named_columns
-from nsai.rules.tables.columns import Columns, read_columns
+from nsai.rules.tables.binding import Binding, column_types, named_columns
 from nsai.rules.tables.reading import CaseReader, InputColumns
+from nsai.rules.tables.stored import StoredCases
+from nsai.rules.tables.unseen import UnseenValues
 
 log = logging.getLogger(__name__)
 
@@ -65,8 +68,11 @@ class RuleData(Data):
         self._spec: RuleSpec | None = None
 
     @abstractmethod
-    def load(self, split: Split, rules: RuleBase) -> Columns:
-        """Read one split's table. That of ``val`` may have no rows."""
+    def load(self, split: Split, rules: RuleBase) -> Table:
+        """Read one split's table. That of ``val`` may have no rows.
+
+        Splits that are cut from one table should be cut after `typed`, so that they share their types.
+        """
 
     def default_rules(self) -> RuleBase:
         """Return a benchmark's own rules."""
@@ -89,51 +95,69 @@ class RuleData(Data):
         if spec is None:
             return self.remembered(("reader", rules), lambda: self._fitted_reader(rules))
         binding = self.remembered(("binding", rules, spec.perceived), lambda: Binding(rules, spec.perceived))
-        return CaseReader(binding, self.inputs, spec.encoding)
+        return CaseReader(binding, self.inputs, spec.encoding, spec.columns)
 
     def describe(self) -> RuleSpec:
         """Read the training cases, and return their description."""
         reader = self.reader
-        return RuleSpec.of(self.cases("train"), self.rules, reader.binding.perceived, reader.encoding, self._spec)
+        spec = RuleSpec.of(self.stored("train"), self.rules, reader.binding.perceived, reader.encoding, self._spec)
+        return spec.model_copy(update={"columns": dict(reader.types)})
 
     def cases(self, split: Split) -> Cases:
-        """Return a whole split."""
+        """Return a whole split, with a number for each case and each fact."""
+        stored = self.stored(split)
+        return stored.select(torch.arange(len(stored)))
+
+    def stored(self, split: Split) -> StoredCases:
+        """Return a whole split in a compact form, from which batches are cut."""
         reader, rules = self.reader, self.rules
         key = (split, rules, tuple(reader.binding.perceived), json.dumps(reader.encoding))
-        return self.remembered(key, lambda: reader.cases(self.load(split, rules), cache_as=split))
+        return self.remembered(key, lambda: reader.stored(self._typed_split(split, rules), cache_as=split))
 
     def train_dataloader(self) -> Batches[Cases]:
         """Return this rank's training batches. Where labels are few, some labelled cases join each."""
-        cases = self.cases("train")._replace(cells={})  # only explanations need the cells' text
+        cases = self.stored("train").for_training()  # only explanations need the cells' text
         labelled = cases.labelled.nonzero().view(-1)
-        rehearsed = self.batch_size // 2 if 0 < 2 * len(labelled) < len(cases.ids) else 0
+        rehearsed = self.batch_size // 2 if 0 < 2 * len(labelled) < len(cases.names) else 0
 
         def batch(ids: Tensor) -> Cases:
             return cases.select(torch.cat([ids, labelled[torch.randint(max(len(labelled), 1), (rehearsed,))]]))
 
-        return self.shuffled(len(cases.ids), self.batch_size, lambda ids: map(batch, ids))
+        return self.shuffled(len(cases.names), self.batch_size, lambda ids: map(batch, ids))
 
     def val_dataloader(self) -> Batches[Cases] | list[Cases]:
         """Return this rank's validation batches. Training goes without them if no case is labelled."""
-        if self.cases("val").labelled.any():
+        if self.stored("val").labelled.any():
             return self.in_order("val")
         require(not self.trainer or self.trainer.state.fn == "fit", "There are no labelled validation cases.")
         return []
 
     def test_dataloader(self) -> Batches[Cases]:
         """Return this rank's test batches."""
-        require(bool(self.cases("test").labelled.any()), "The test table has no label column, or no labels in it.")
+        require(bool(self.stored("test").labelled.any()), "The test table has no label column, or no labels in it.")
         return self.in_order("test")
 
     def in_order(self, split: Split) -> Batches[Cases]:
         """Return this rank's part of a split, unshuffled."""
-        cases = self.cases(split)
-        return self.ordered(len(cases.ids), _EVALUATION_CASES, lambda ids: map(cases.select, ids))
+        cases = self.stored(split)
+        return self.ordered(len(cases.names), _EVALUATION_CASES, lambda ids: map(cases.select, ids))
 
-    def read(self, path: Path, rules: RuleBase, chunk_rows: int = _EVALUATION_CASES) -> Iterator[Columns]:
-        """Read a user's table in chunks."""
-        known = named_columns(rules) | set(map(column_key, self.inputs.for_network))
-        return read_columns(path, known, self.table, chunk_rows)
+    def open(self, path: Path, rules: RuleBase) -> TableFile:
+        """Open a user's table."""
+        known = named_columns(rules).union(map(folded, [*self.inputs.for_network, self.inputs.id_column]))
+        return TableFile(path, known.__contains__, self.table)
+
+    def typed(self, table: Table, rules: RuleBase, is_training: bool = False) -> Table:
+        """Settle the types of a whole table's columns, and note any compared value that a training table lacks."""
+        table = table.with_types(self._column_types([table], rules))
+        if is_training and self.shard.rank == 0:
+            UnseenValues(Binding(rules)).look_in(table).report()
+        return table
+
+    def read(self, path: Path, rules: RuleBase, chunk_rows: int = _EVALUATION_CASES) -> Iterator[Table]:
+        """Read a user's table in chunks, after a first pass that settles the types of its columns."""
+        file = self.open(path, rules)
+        return file.chunks(chunk_rows, self._column_types(file.chunks(), rules))
 
     def batches_from(self, path: Path) -> Iterator[Cases]:
         """Read a table to predict on. Any labels in it are left unread."""
@@ -143,8 +167,15 @@ class RuleData(Data):
             yield reader.cases(chunk, first, labelled=False)
             first += len(chunk)
 
+    def _typed_split(self, split: Split, rules: RuleBase) -> Table:
+        table = self.load(split, rules)
+        return table if table.types else self.typed(table, rules)
+
+    def _column_types(self, chunks: Iterable[Table], rules: RuleBase) -> dict[str, ColumnType]:
+        return column_types(chunks, rules, self.inputs.features, self._spec and self._spec.columns)
+
     def _fitted_reader(self, rules: RuleBase) -> CaseReader:
-        reader = CaseReader.fitted(self.load("train", rules), rules, self.inputs)
+        reader = CaseReader.fitted(self._typed_split("train", rules), rules, self.inputs)
         if (perceived := reader.binding.perceived) and self.shard.rank == 0:
             more = ", ..." if len(perceived) > _FACTS_NAMED else ""
             log.info(f"The network perceives: {', '.join(perceived[:_FACTS_NAMED])}{more}")

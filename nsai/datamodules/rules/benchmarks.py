@@ -1,22 +1,21 @@
 """Four public data sets with rules. None has a published hash, so none is downloaded."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.rules.base import RuleData
 from nsai.errors import UserError, require
-from nsai.io.cells import Numbers
+from nsai.io.columns import Column, Table
 from nsai.io.datasets import Source
-from nsai.io.tables import TableFormat, read_table
-from nsai.io.text import read_lines
+from nsai.io.tables import TableFile, TableFormat
 from nsai.rules import RuleBase, load_rules
 from nsai.rules.language.files import shipped_rules
-from nsai.rules.tables.columns import Columns
+
+Rows = TypeVar("Rows", bound=Sized)
 
 _UCI = "https://archive.ics.uci.edu/dataset"
 _TREC = "https://github.com/awasthiabhijeet/Learning-From-Rules/tree/master/data/TREC"
@@ -51,28 +50,27 @@ class _SplitTable(RuleData):
         """Return the shipped rule file of this benchmark."""
         return load_rules(shipped_rules()[self.rule_file])
 
-    def tidied(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def tidied(self, table: Table) -> Table:
         """Return the table with the columns that the rules expect."""
-        return frame
+        return table
 
-    def load(self, split: Split, rules: RuleBase) -> Columns:
+    def load(self, split: Split, rules: RuleBase) -> Table:
         """Read the table, and return one part of its random split."""
         path = self.source.locate(self.root)
-        frame = self.remembered(path, lambda: _checked(self.source, path, self.rows, lambda: self._frame(path))).copy()
+        table = self.remembered(path, lambda: _checked(self.source, path, self.rows, lambda: self._whole(path)))
         order = np.random.default_rng(self.seed).permutation(self.rows)
         test, labelled, unlabelled = np.split(order, [self.test_rows, self.test_rows + self.labels])
         val = labelled[:0]
         if self.labels >= self.fewest_to_validate:
             labelled, val = (labelled[ids.numpy()] for ids in held_out(self.labels, self.val_fraction, self.seed))
-        frame.loc[frame.index[unlabelled], self.label_columns] = ""
-        chosen = {"train": np.concatenate([labelled, unlabelled]), "val": val, "test": test}[split]
-        return Columns(frame.iloc[chosen], str(path), Numbers())
+        is_hidden = np.isin(np.arange(self.rows), unlabelled)
+        labels = {name: Column.of(np.where(is_hidden, "", table.text(name))) for name in self.label_columns}
+        table = self.remembered((path, rules), lambda: self.typed(table, rules)).with_columns(labels)
+        return table.take({"train": np.concatenate([labelled, unlabelled]), "val": val, "test": test}[split])
 
-    def _frame(self, path: Path) -> pd.DataFrame:
-        frame = self.tidied(
-            pd.concat(read_table(path, self.label_columns.__contains__, TableFormat(columns=self.header)))
-        )
-        return frame[(frame[self.label_columns] != "").all(axis=1)].copy()
+    def _whole(self, path: Path) -> Table:
+        table = self.tidied(TableFile(path, bool, TableFormat(columns=self.header)).whole())
+        return table.take(np.all([np.array(table.text(name)) != "" for name in self.label_columns], axis=0))
 
 
 class Triage(_SplitTable):
@@ -107,17 +105,19 @@ class Splice(_SplitTable):
     def __init__(self, features: Sequence[str] = POSITIONS, **split: Any) -> None:
         super().__init__(features=features, **split)
 
-    def tidied(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def tidied(self, table: Table) -> Table:
         """Add a column for each position of the sequence, named as the rules name it."""
-        if not (frame["sequence"].str.len() == len(POSITIONS)).all():
+        sequences = table.text("sequence")
+        if any(len(sequence) != len(POSITIONS) for sequence in sequences):
             raise UserError(f"every sequence must have {len(POSITIONS)} bases")
-        bases = pd.DataFrame(map(list, frame["sequence"]), index=frame.index, columns=list(POSITIONS), dtype=object)
-        return pd.concat([frame, bases], axis=1)
+        return table.with_columns(dict(zip(POSITIONS, map(Column.of, zip(*sequences, strict=True)), strict=True)))
 
-    def read(self, path: Path, rules: RuleBase, chunk_rows: int = 512) -> Iterator[Columns]:
+    def read(self, path: Path, rules: RuleBase, chunk_rows: int = 512) -> Iterator[Table]:
         """A table to predict on may have one ``sequence`` column in place of sixty."""
-        for frame in read_table(path, {"sequence", *POSITIONS}.__contains__, self.table, chunk_rows):
-            yield Columns(self.tidied(frame) if "sequence" in frame else frame, str(path), Numbers())
+        file = TableFile(path, {"sequence", "id", *POSITIONS}.__contains__, self.table)
+        if "sequence" not in file.header:
+            return super().read(path, rules, chunk_rows)
+        return (self.typed(self.tidied(chunk), rules) for chunk in file.chunks(chunk_rows))
 
 
 class Trec(RuleData):
@@ -146,49 +146,49 @@ class Trec(RuleData):
 
     def default_rules(self) -> RuleBase:
         """Make a fact and a rule from each published pattern."""
-        patterns = self._table("rule.txt")
-        names = [f"{number}_{label}" for number, label in enumerate(patterns["class"], start=1)]
-        facts = [
-            {"id": f"pattern{n}", "when": f'matches(question, "(?i){p}")'} for n, p in enumerate(patterns["pattern"], 1)
-        ]
+        labels, patterns, _ = zip(*self._rows("rule.txt"), strict=True)
+        names = [f"{number}_{label}" for number, label in enumerate(labels, start=1)]
+        facts = [{"id": f"pattern{n}", "when": f'matches(question, "(?i){p}")'} for n, p in enumerate(patterns, 1)]
         rules = [
             {"id": name, "premises": [fact["id"]], "conclusion": label}
-            for name, fact, label in zip(names, facts, patterns["class"], strict=True)
+            for name, fact, label in zip(names, facts, labels, strict=True)
         ]
         classes = list(self.CLASSES.values())
         return load_rules(
             {"facts": [*facts, *classes], "rules": rules, "exclusive": [{"id": "class", "facts": classes}]}
         )
 
-    def load(self, split: Split, rules: RuleBase) -> Columns:
+    def load(self, split: Split, rules: RuleBase) -> Table:
         """Read one of the published splits."""
-        if split != "train":
-            return Columns(self._table("valid.txt" if split == "val" else "test.txt"), "trec_rules", Numbers())
-        unlabelled = self._table("train.txt").assign(**{"class": ""})
-        frame = pd.concat([self._table("rule.txt")[["class", "question"]], unlabelled], ignore_index=True)
-        return Columns(frame, "trec_rules", Numbers())
+        if split == "train":
+            rows = [(label, question) for label, _, question in self._rows("rule.txt")]
+            rows += [("", question) for _, question in self._rows("train.txt")]
+        else:
+            rows = [(label, question) for label, question in self._rows("valid.txt" if split == "val" else "test.txt")]
+        labels, questions = zip(*rows, strict=True)
+        return Table.of({"class": labels, "question": questions}, "trec_rules")
 
-    def _table(self, name: str) -> pd.DataFrame:
+    def _rows(self, name: str) -> list[tuple[str, ...]]:
+        """Return each line's class, its pattern if it is a rule, and its question."""
         source = Source("trec_rules", [name], _TREC)
         path = source.locate(self.root)
 
-        def parsed() -> pd.DataFrame:
-            lines = [line.rstrip("\n") for line in read_lines(path, "latin-1") if line.strip()]
+        def parsed() -> list[tuple[str, ...]]:
+            lines = [line for line in path.read_text(encoding="latin-1").split("\n") if line.strip()]
             if name == "rule.txt":
-                rows = [(self.CLASSES[label], *rest) for label, *rest in (line.split("\t") for line in lines)]
-                return pd.DataFrame(rows, columns=["class", "pattern", "question"], dtype=object)
+                fields = (line.split("\t") for line in lines)
+                return [(self.CLASSES[label], pattern, question) for label, pattern, question in fields]
             pairs = (line.split(":", 1) for line in lines)  # the test file has a finer class before each question
-            rows = [(label, text.split(" ", 1)[1] if name == "test.txt" else text) for label, text in pairs]
-            return pd.DataFrame(rows, columns=["class", "question"], dtype=object)
+            return [(label, text.split(" ", 1)[1] if name == "test.txt" else text) for label, text in pairs]
 
         return _checked(source, path, self.LINES[name], parsed)
 
 
-def _checked(source: Source, path: Path, rows: int, read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+def _checked(source: Source, path: Path, rows: int, read: Callable[[], Rows]) -> Rows:
     try:
-        frame = read()
+        found = read()
     except (UserError, LookupError, ValueError) as error:
         raise source.damaged(path, f"its layout differs ({str(error).rstrip('.')})") from None
-    if len(frame) != rows:
-        raise source.damaged(path, f"it has {len(frame)} whole rows, not {rows}")
-    return frame
+    if len(found) != rows:
+        raise source.damaged(path, f"it has {len(found)} whole rows, not {rows}")
+    return found

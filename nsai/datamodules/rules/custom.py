@@ -9,17 +9,15 @@ import torch
 from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.rules.base import RuleData
 from nsai.errors import UserError, require
-from nsai.io.tables import column_key
+from nsai.io.columns import Table
 from nsai.rules import RuleBase
-from nsai.rules.tables.binding import Binding, named_columns
-from nsai.rules.tables.columns import Columns
+from nsai.rules.tables.binding import Binding
 
-_ALL_ROWS = 2**62
 _FEWEST_TO_HOLD_OUT = 10
 
 
 class RuleTables(RuleData):
-    """Cases in CSV, TSV or Excel files, one per row.
+    """Cases in CSV, TSV, Excel or Parquet files, one per row.
 
     Args:
         train: The cases to train on. A row with its label cells empty is unlabelled.
@@ -41,24 +39,24 @@ class RuleTables(RuleData):
         super().__init__(**columns)
         self.files, self.val_fraction, self.seed = {"train": train, "val": val, "test": test}, val_fraction, seed
 
-    def load(self, split: Split, rules: RuleBase) -> Columns:
+    def load(self, split: Split, rules: RuleBase) -> Table:
         """Read a split's table, or hold a part of the training table's labelled rows out."""
         if split == "test" or (split == "val" and self.files["val"]):
             return self._read(split, rules)
         table = self.remembered(("table", rules), lambda: self._read("train", rules))
         if self.files["val"]:
             return table
-        labelled = torch.from_numpy(~np.isnan(Binding(rules).labels(table)).all(axis=1)).nonzero().view(-1)
+        has_label = np.zeros(len(table), dtype=bool)
+        for _, labels in Binding(rules).label_columns(table):
+            has_label |= ~np.isnan(labels)
+        labelled = torch.from_numpy(has_label).nonzero().view(-1)
         chosen = np.zeros(len(table), dtype=bool)
         if self.val_fraction and len(labelled) >= _FEWEST_TO_HOLD_OUT:
             chosen[labelled[held_out(len(labelled), self.val_fraction, self.seed)[1]].numpy()] = True
-        return table.rows(chosen if split == "val" else ~chosen)
+        return table.take(chosen if split == "val" else ~chosen)
 
-    def _read(self, split: Split, rules: RuleBase) -> Columns:
+    def _read(self, split: Split, rules: RuleBase) -> Table:
         if (path := self.files[split]) is None:
             raise UserError(f"Name the table with --data.{split}.")
         require(Path(path).is_file(), f"{path} does not exist. Name the table with --data.{split}.")
-        table = next(self.read(Path(path), rules, _ALL_ROWS))
-        used = named_columns(rules) | set(map(column_key, self.inputs.features))
-        table.learn_numbers(name for name in table.frame.columns if name in used)
-        return table
+        return self.typed(self.open(Path(path), rules).whole(), rules, is_training=split == "train")

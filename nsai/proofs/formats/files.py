@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,7 @@ def read_problems(
     """
     require(not path.is_dir(), f"{path} is a folder. Name a .jsonl file.")
     require(
-        path.suffix.casefold() not in {".csv", ".tsv", ".xlsx"},
+        path.suffix.casefold() not in {".csv", ".tsv", ".xlsx", ".parquet"},
         f"{path} is a table. Write a problem a line in a .jsonl file, or a hypothesis a line in a .txt file.",
     )
     if path.suffix.casefold() == ".txt":
@@ -128,8 +129,14 @@ def _sentences_of(path: Path, encoding: str | None) -> Iterator[tuple[int, str]]
             yield number, _sentence(_LIST_MARKER.sub("", line), f"{path}, line {number}: the sentence")
 
 
+def _tidied(text: str) -> str:
+    """Make a sentence the same however it is spaced, and however its accents are encoded."""
+    text = text.encode(errors="replace").decode()  # tokenizers refuse half of a surrogate pair
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
 def _sentence(text: str, name: str) -> str:
-    text = " ".join(text.encode(errors="replace").decode().split())  # tokenizers refuse half of a surrogate pair
+    text = _tidied(text)
     require(bool(text), f"{name} is empty.")
     require(
         len(text) <= LONGEST_SENTENCE,
@@ -160,7 +167,7 @@ def _steps(entries: list[_StepEntry], hypothesis: str, facts: Facts) -> tuple[St
             conclusion = _sentence(entry.conclusion or "", f"step {number}'s `conclusion`")
             require(conclusion != hypothesis, f"step {number} concludes the hypothesis, so it must be the last.")
         else:
-            said = " ".join((entry.conclusion or HYPOTHESIS).split()).casefold().removesuffix(".")
+            said = _tidied(entry.conclusion or HYPOTHESIS).casefold().removesuffix(".")
             require(
                 said in {HYPOTHESIS, hypothesis.casefold().removesuffix(".")},
                 "the last step must conclude the hypothesis. Leave out its `conclusion`, or add a step.",
@@ -178,7 +185,7 @@ def _steps(entries: list[_StepEntry], hypothesis: str, facts: Facts) -> tuple[St
 
 
 def _premise(name: str, step: int, derived: Mapping[str, str], facts: Facts) -> str:
-    text = derived.get(name) or facts.by_id.get(name) or " ".join(name.split())
+    text = derived.get(name) or facts.by_id.get(name) or _tidied(name)
     if text not in facts.id_of and text not in derived.values():
         hint = suggestion(name, [*derived.values(), *facts.texts[:2000]]) or (
             f" Name one by its text, or by its id: the first is {next(iter(facts.by_id))!r}."

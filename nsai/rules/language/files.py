@@ -36,11 +36,12 @@ def shipped_rules() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yml"))}
 
 
-def load_rules(source: str | Path | Mapping[str, Any]) -> RuleBase:
+def load_rules(source: str | Path | Mapping[str, Any], encoding: str | None = None) -> RuleBase:
     """Read and check rules. Notes about a file, such as on an unused fact, are logged as a warning.
 
     Args:
         source: The path of a YAML or JSON file, or the same content as a dict.
+        encoding: That of a file which is not in UTF-8 and has no byte-order mark.
 
     Returns:
         The checked rules.
@@ -48,7 +49,7 @@ def load_rules(source: str | Path | Mapping[str, Any]) -> RuleBase:
     Raises:
         UserError: If the rules have errors. The message lists them all.
     """
-    report = check_rules(source)
+    report = check_rules(source, encoding)
     if report.rules is None:
         raise UserError("\n".join(report.errors))
     if report.notes and not isinstance(source, Mapping):
@@ -59,13 +60,13 @@ def load_rules(source: str | Path | Mapping[str, Any]) -> RuleBase:
     return report.rules
 
 
-def check_rules(source: str | Path | Mapping[str, Any]) -> Report:
+def check_rules(source: str | Path | Mapping[str, Any], encoding: str | None = None) -> Report:
     """Check a rule file, or the same content as a dict, and return every error and note.
 
     The check goes on past an error, with whatever is still sound. Only a file that cannot be read or parsed at all
     raises `UserError`.
     """
-    document = Document(dict(source)) if isinstance(source, Mapping) else read_document(Path(source))
+    document = Document(dict(source)) if isinstance(source, Mapping) else read_document(Path(source), encoding=encoding)
     origin = "The rules" if isinstance(source, Mapping) else str(source)
     content = document.content
     if not isinstance(content, dict):

@@ -1,22 +1,24 @@
 """From the rows of a table to `Cases`."""
 
 import functools
-from dataclasses import dataclass
-from pathlib import Path
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from nsai.errors import UserError, require, suggestion
+from nsai.io.cells import folded
+from nsai.io.columns import ColumnType, Table
 from nsai.io.image_files import listed_images
 from nsai.io.images import read_image
-from nsai.io.tables import column_key
 from nsai.rules.cases import Cases
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.tables.binding import Binding, perceived_in
-from nsai.rules.tables.columns import Columns
-from nsai.rules.tables.features import Encoding, encode, measure
+from nsai.rules.tables.features import Encoding, Features, measure
+from nsai.rules.tables.stored import PackedConfidences, StoredCases
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,12 @@ class InputColumns:
         """The names of the columns that the network reads."""
         return [name for name in (*self.features, self.text, self.image) if name]
 
-    def require_in(self, table: Columns) -> None:
+    def require_in(self, table: Table) -> None:
         """Refuse a table that lacks one of the network's columns."""
-        header = table.frame.columns
+        header = table.header
         for name in self.for_network:
-            if column_key(name) not in header:
-                hint = suggestion(column_key(name), header)
+            if folded(name) not in header:
+                hint = suggestion(folded(name), header)
                 raise UserError(f"{table.origin} has no column {name!r} for the network.{hint}")
 
 
@@ -65,28 +67,31 @@ class CaseReader:
         binding: Says where each fact's value comes from.
         inputs: The columns for the network.
         encoding: How the feature columns become numbers.
+        types: The types of the training table's columns.
     """
 
     binding: Binding
     inputs: InputColumns = InputColumns()
     encoding: Encoding | None = None
+    types: Mapping[str, ColumnType] = field(default_factory=dict)
 
     @classmethod
-    def fitted(cls, table: Columns, rules: RuleBase, inputs: InputColumns) -> "CaseReader":
+    def fitted(cls, table: Table, rules: RuleBase, inputs: InputColumns) -> "CaseReader":
         """Decide from a training table which facts are left to perception, and measure its features."""
         inputs.require_in(table)
-        perceived = perceived_in(rules, table.frame.columns, inputs.for_network, table.origin)
+        perceived = perceived_in(rules, table.header, inputs.for_network, table.origin)
         require(
             not perceived or bool(inputs.for_network),
             f"These facts have no column in {table.origin}, or `source: perception`: {', '.join(perceived[:8])}. "
             "Give them a column or a `when:`, or give a network inputs: --data.features, --data.text or --data.image.",
         )
-        reader = cls(Binding(rules, perceived), inputs)
-        reader._check(table)
-        return cls(reader.binding, inputs, measure(table, inputs.features) if inputs.features else None)
+        binding = Binding(rules, perceived)
+        binding.check(table.header, table.origin)
+        binding.refuse_labels(inputs.for_network, "The network")
+        return cls(binding, inputs, measure(table, inputs.features) if inputs.features else None, table.types)
 
-    def cases(self, table: Columns, first: int = 0, labelled: bool = True, cache_as: str | None = None) -> Cases:
-        """Read a table, or a chunk of one.
+    def cases(self, table: Table, first: int = 0, labelled: bool = True, cache_as: str | None = None) -> Cases:
+        """Read a table whose types are settled, or a chunk of one.
 
         Args:
             table: The rows.
@@ -97,36 +102,59 @@ class CaseReader:
         self._check(table)
         observed = self.binding.observe(table)
         labels = self.binding.labels(table) if labelled else np.full_like(observed, np.nan)
-        has_ids = column_key(self.inputs.id_column) in table.frame.columns
-        names = table.text(self.inputs.id_column) if has_ids else [""] * len(table)
+        inputs = self._network_inputs(table, cache_as)
         return Cases(
             ids=torch.arange(first, first + len(table)),
             observed=torch.from_numpy(observed).float().contiguous(),
-            labels=torch.from_numpy(labels).float(),
-            inputs=self._network_inputs(table, cache_as) if len(table) else None,
-            names=[name or position for position, name in enumerate(names, start=first + 1)],
+            labels=torch.from_numpy(labels).float().contiguous(),
+            inputs=inputs.select(slice(None)) if isinstance(inputs, Features) else inputs,
+            names=table.row_ids(self.inputs.id_column, first),
             cells={name: table.text(name) for name in self.binding.input_columns},
         )
 
-    def _check(self, table: Columns) -> None:
-        self.binding.check(table.frame.columns, table.origin)
+    def stored(self, table: Table, cache_as: str | None = None) -> StoredCases:
+        """Read a whole split as `cases` does, without ever holding a number for each row and each fact."""
+        self._check(table)
+        shape = len(table), len(self.binding.sources)
+        return StoredCases(
+            observed=PackedConfidences(self.binding.observed_facts(table), shape, default=0),
+            labels=PackedConfidences(self.binding.label_columns(table), shape, default=np.nan),
+            inputs=self._network_inputs(table, cache_as),
+            names=table.row_ids(self.inputs.id_column),
+            cells={name: table.column(name) for name in self.binding.input_columns},
+        )
+
+    def _check(self, table: Table) -> None:
+        self.binding.check(table.header, table.origin)
         self.binding.refuse_labels(self.inputs.for_network, "The network")
         self.inputs.require_in(table)
-        table.learn_numbers([*self.binding.input_columns, *self.inputs.features])
+        if self.encoding is None:
+            require(
+                not self.inputs.features, "The model was not trained on feature columns. Leave out --data.features."
+            )
+        else:
+            trained, given = list(self.encoding), list(self.inputs.features)
+            require(
+                set(map(folded, given)) == set(map(folded, trained)),
+                f"The model was trained on the features {trained}, and --data.features is {given}. "
+                "Give it the same ones, or train a new model.",
+            )
 
-    def _network_inputs(self, table: Columns, cache_as: str | None) -> Tensor | list[str] | None:
-        if self.inputs.features:
-            if self.encoding is None:
-                raise UserError("The model was not trained on feature columns. Leave out --data.features.")
-            return encode(table, self.encoding)
+    def _network_inputs(self, table: Table, cache_as: str | None) -> Features | Tensor | list[str] | None:
+        if not len(table):
+            return None
+        if self.encoding:
+            return Features(table, self.encoding)
         if self.inputs.image:
             return self._images(table, table.text(self.inputs.image), cache_as)
-        return table.text(self.inputs.text) if self.inputs.text else None
+        if self.inputs.text:
+            return [unicodedata.normalize("NFC", text) for text in table.text(self.inputs.text)]
+        return None
 
-    def _images(self, table: Columns, names: list[str], cache_as: str | None) -> Tensor:
-        lines = dict(zip(names, table.frame.index, strict=True))
+    def _images(self, table: Table, names: list[str], cache_as: str | None) -> Tensor:
+        lines = dict(zip(names, table.lines.tolist(), strict=True))
         require("" not in lines, f"{table.origin}, line {lines.get('')}: the column {self.inputs.image!r} is empty.")
         read = functools.partial(read_image, size=self.inputs.image_size, channels=self.inputs.channels)
-        images = listed_images(Path(table.origin), lines, read, cache_as and f"{cache_as} {read.keywords}")
+        images = listed_images(table.path, lines, read, cache_as and f"{cache_as} {read.keywords}")
         places = {name: place for place, name in enumerate(lines)}
         return images if len(lines) == len(names) else images[[places[name] for name in names]]

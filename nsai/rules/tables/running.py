@@ -7,13 +7,14 @@ from typing import Any
 import torch
 
 from nsai.errors import require
-from nsai.io.tables import TableFormat
+from nsai.io.cells import folded
+from nsai.io.tables import TableFile, TableFormat
 from nsai.rules.engine import RuleEngine
 from nsai.rules.explain.evidence import Explainer, cases_at_once, rounded
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.settings import Semantics
-from nsai.rules.tables.binding import Binding, named_columns
-from nsai.rules.tables.columns import read_columns
+from nsai.rules.tables.binding import Binding, column_types, named_columns
+from nsai.rules.tables.unseen import UnseenValues
 
 
 def run_rules(
@@ -22,6 +23,7 @@ def run_rules(
     form: TableFormat = TableFormat(),
     semantics: Semantics = Semantics(),
     evidence: bool = True,
+    id_column: str = "id",
 ) -> Iterator[dict[str, Any]]:
     """Derive every fact for each row of a table. The table is read in batches, so memory stays flat.
 
@@ -31,10 +33,12 @@ def run_rules(
         form: How to read that file.
         semantics: How confidences combine.
         evidence: Whether to add the evidence chains, which take most of the time.
+        id_column: Names each row, if the table has it.
 
     Yields:
-        For each row, ``{"facts": {id: confidence}, "evidence": chain}``, with ``None`` for an undetermined fact. A row
-        in which a cycle was cut off also has ``"converged": False``.
+        For each row, ``{"id": ..., "line": ..., "facts": {id: confidence}, "evidence": chain}``, with ``None`` for an
+        undetermined fact. The id is the row's own, or else its position from 1. The line is where it starts in the
+        file. A row in which a cycle was cut off also has ``"converged": False``.
     """
     binding = Binding(rules)
     require(
@@ -46,16 +50,22 @@ def run_rules(
     explainer = Explainer(binding, rules)
     ids = [fact.id for fact in rules.facts]
     roots = list(dict.fromkeys([*rules.final, *rules.supports]))  # every derived fact, the final ones first
-    for columns in read_columns(Path(table), named_columns(rules), form, cases_at_once(rules, most=4096)):
-        binding.check(columns.frame.columns, columns.origin)
-        columns.learn_numbers(binding.input_columns)
-        inference = engine(torch.from_numpy(binding.observe(columns)))
-        cells = {name: columns.text(name) for name in binding.input_columns}
+    file = TableFile(Path(table), (named_columns(rules) | {folded(id_column)}).__contains__, form)
+    binding.check(file.header, file.origin)
+    types = column_types(file.chunks(), rules)
+    unseen, first = UnseenValues(binding), 0
+    for chunk in file.chunks(cases_at_once(rules, most=4096), types):
+        inference = engine(torch.from_numpy(binding.observe(chunk)))
+        unseen.look_in(chunk)
+        cells = {name: chunk.text(name) for name in binding.input_columns} if evidence else {}
         chains = explainer.explain(inference, cells, roots) if evidence else None
-        for row, confidences in enumerate(rounded(inference.confidences)):
-            record: dict[str, Any] = {"facts": dict(zip(ids, confidences, strict=True))}
+        rows = zip(chunk.row_ids(id_column, first), chunk.lines.tolist(), rounded(inference.confidences), strict=True)
+        first += len(chunk)
+        for row, (name, line, confidences) in enumerate(rows):
+            record: dict[str, Any] = {"id": name, "line": line, "facts": dict(zip(ids, confidences, strict=True))}
             if chains is not None:
                 record["evidence"] = next(chains)
             if row in inference.unsettled:
                 record["converged"] = False
             yield record
+    unseen.report()

@@ -1,0 +1,252 @@
+"""CSV and its relatives.
+
+Arrow parses the text, a block of lines at a time. It cannot pad a short row, takes a quote after a space for text,
+and passes over a stray quote in silence. So a block with any of those goes through the slower ``csv`` module.
+"""
+
+import csv
+import itertools
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from nsai.errors import UserError, require
+from nsai.io.columns import Column
+from nsai.io.garbage import paused_garbage_collector
+from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout, Row
+from nsai.io.text import open_text
+
+BLOCK_CHARACTERS = 2**21
+
+_DELIMITERS = ",;\t| "
+_SAMPLE_LINES = 200
+_DICTIONARY = pa.dictionary(pa.int32(), pa.string())
+_SINGLE_QUOTED = re.compile(r"\s*'((?:[^']|'')*+)'\s*")
+_FENCE = re.compile(r"```\w*")
+_MARKDOWN_RULE = re.compile(r"[-:\s]*")
+
+
+class _Dialect(NamedTuple):
+    delimiter: str
+    quote: str
+
+    def rows(self, lines: Iterable[str], first: int = 1) -> Iterator[tuple[int, list[str], int]]:
+        """Yield each row's first line, its cells, which a blank row has none of, and the line after it."""
+        if self.delimiter == " ":
+            lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+        else:  # the csv module passes over spaces before a quoted cell, and refuses those after it
+            quote, cell_start = self.quote, rf"(?:^|{re.escape(self.delimiter)}) *"
+            padded = re.compile(rf"({cell_start}{quote}(?:[^{quote}]|{quote}{quote})*+{quote}) *")
+            lines = (padded.sub(r"\1", line) if f"{quote} " in line else line for line in lines)
+        reader = csv.reader(lines, delimiter=self.delimiter, quotechar=self.quote, skipinitialspace=True, strict=True)
+        line = first
+        try:
+            for cells in reader:
+                following = first + reader.line_num
+                yield line, [] if self._is_blank(cells) else cells, following
+                line = following
+        except csv.Error as error:
+            raise csv.Error(f"line {line}: {error}") from None
+
+    def is_regular(self, text: str) -> bool:
+        """Whether each quote in the text is part of a quoted cell that lies on one line, with no space around it."""
+        if self.delimiter == " " or not self.delimiter.isascii() or "```" in text:
+            return False
+        if self.delimiter == "|" and "--" in text:
+            return False
+        quote, other = self.quote, rf"[^{re.escape(self.delimiter)}\n]"
+        quoted_cell = rf"{quote}(?<!{other}{quote})(?:[^{quote}\n]++|{quote}{quote})*+{quote}(?!{other})"
+        return quote not in text or quote not in re.sub(quoted_cell, "", text)
+
+    def _is_blank(self, cells: list[str]) -> bool:
+        """A table that was copied from Markdown also has fences around it, and a rule under its header."""
+        text = "".join(cells).strip()
+        if self.delimiter == "|" and "--" in text and _MARKDOWN_RULE.fullmatch(text):
+            return True
+        return not text or (len(cells) == 1 and _FENCE.fullmatch(text) is not None)
+
+
+class Delimited:
+    """A text file whose cells are separated by a comma, a semicolon, a tab, a bar or spaces.
+
+    Args:
+        path: The file, or a pipe.
+        encoding: See `open_text`.
+        delimiter: By default, the one that gives the best header and the most even rows.
+        find_header: Finds the header among the top rows.
+    """
+
+    unit = "line"
+    delimiter: str | None
+
+    def __init__(
+        self, path: Path, encoding: str | None, delimiter: str | None, find_header: Callable[[list[Row]], Layout]
+    ) -> None:
+        self.origin, self._path, self._encoding = str(path), path, encoding
+        if not path.is_file():  # a table is read twice, and a pipe can be read only once
+            self._copy = tempfile.NamedTemporaryFile()  # noqa: SIM115 - it lasts as long as this object
+            with path.open("rb") as pipe:
+                shutil.copyfileobj(pipe, self._copy)
+            self._copy.flush()
+            self._path = Path(self._copy.name)
+        delimiter = delimiter and delimiter.replace("\\t", "\t")
+        require(
+            delimiter is None or (len(delimiter) == 1 and delimiter not in "\"'\r\n"),
+            f"The delimiter must be one character, not {delimiter!r}.",
+        )
+        with open_text(self._path, encoding) as file:
+            sample = list(itertools.islice(filter(str.strip, file), _SAMPLE_LINES))
+        self._dialect = _best_dialect(sample, delimiter, find_header)
+        self.delimiter = self._dialect.delimiter
+        with open_text(self._path, encoding) as file:
+            rows = ((line, cells) for line, cells, _ in self._rows(file) if cells)
+            self.top = [(line, _unquoted(cells)) for line, cells in itertools.islice(rows, MAX_TITLE_ROWS + 1)]
+        if self.top and delimiter is None:
+            self._require_separated(find_header(self.top))
+
+    def blocks(self, layout: Layout, places: Sequence[int]) -> Iterator[Block]:
+        """Read the rows below the header, and keep the columns at these places."""
+        with open_text(self._path, self._encoding) as file:
+            line = next(after for start, _, after in self._rows(file) if start == layout.line) if layout.line else 1
+            while lines := file.readlines(BLOCK_CHARACTERS):
+                text = "".join(lines)
+                require("\0" not in text, f"{self.origin} holds NUL bytes, so it is damaged. Save it again.")
+                block = self._arrow_block(lines, line, layout, places) if self._dialect.is_regular(text) else None
+                line += len(lines)
+                if block is None:  # a quoted cell may go on past these lines
+                    with paused_garbage_collector():
+                        rows, line = self._rows_until(itertools.chain(lines, file), line - len(lines), line)
+                        block = self._padded_block(rows, layout, places) if rows else None
+                        del rows
+                if block is not None:
+                    yield block
+
+    def _arrow_block(self, lines: list[str], first: int, layout: Layout, places: Sequence[int]) -> Block | None:
+        """Parse lines that each hold one row. Returns ``None`` if any row has another width than the header."""
+        delimiter, quote = self._dialect
+        blank = f"{delimiter}{quote} \t\n\u00a0"
+        kept = [number for number, line in enumerate(lines) if line.strip(blank)]
+        data = "".join([lines[number] for number in kept]).encode()
+        names = list(map(str, range(len(layout.names))))
+        wanted, unnamed = [names[place] for place in places], names[layout.width :]
+        try:
+            parsed = pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char=quote),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, _DICTIONARY), include_columns=wanted + unnamed
+                ),
+                memory_pool=pa.system_memory_pool(),
+            )
+        except pa.ArrowInvalid:
+            return None
+        columns = {name: _column(parsed[name].chunk(0)) for name in wanted + unnamed}
+        if any(any(columns[name].cells.tolist()) for name in unnamed):
+            return None
+        [(_, final_row, _)] = self._rows([lines[kept[-1]]], first + kept[-1])
+        return Block(np.array(kept) + first, [columns[name] for name in wanted], _first_filled(final_row))
+
+    def _rows_until(self, lines: Iterable[str], first: int, stop: int) -> tuple[list[Row], int]:
+        """Return the rows that start before the line ``stop``, and the line after the last of them."""
+        rows, following = [], first
+        for line, cells, following in self._rows(lines, first):
+            if cells:
+                rows.append((line, cells))
+            if following >= stop:
+                break
+        return rows, following
+
+    def _padded_block(self, rows: list[Row], layout: Layout, places: Sequence[int]) -> Block:
+        width = layout.width
+        for line, cells in rows:
+            if len(cells) == width:
+                continue
+            require(
+                not any(map(str.strip, cells[width:])),
+                f"{self.origin}, line {line}: more cells than the header has columns. "
+                "Put quotes around a cell that holds the delimiter, or set the `delimiter` option.",
+            )
+            require(
+                self.delimiter != " " or len(cells) > width,
+                f"{self.origin}, line {line}: {len(cells)} cells for {width} columns. "
+                "With spaces as the `delimiter`, write a missing value as NA.",
+            )
+            cells.extend([""] * (width - len(cells)))
+        columns = []
+        for place in places:
+            column = [cells[place] for _, cells in rows]
+            distinct = dict(zip(dict.fromkeys(column), itertools.count()))
+            codes = np.fromiter(map(distinct.__getitem__, column), dtype=np.intp, count=len(column))
+            columns.append(Column.encoded(codes, _unquoted(list(distinct))))
+        return Block(np.array([line for line, _ in rows]), columns, _first_filled(rows[-1][1]))
+
+    def _rows(self, lines: Iterable[str], first: int = 1) -> Iterator[tuple[int, list[str], int]]:
+        try:
+            yield from self._dialect.rows(lines, first)
+        except csv.Error as error:
+            raise UserError(f"{self.origin}, {error}. Check the quotes in that row.") from None
+
+    def _require_separated(self, layout: Layout) -> None:
+        """Refuse rows that were not split at all, which padding would turn into rows of empty cells."""
+        body = [(line, cells) for line, cells in self.top if line > layout.line]
+        if body and layout.width > 1 and all(len(cells) == 1 for _, cells in body):
+            line, [cell] = body[0]
+            require(
+                re.fullmatch(r"[\w./\\-]+", cell) is not None,  # a lone value, with the rest of its row left out
+                f"{self.origin}, line {line}: 1 cell for {layout.width} columns. Set the `delimiter` option.",
+            )
+
+
+def _best_dialect(sample: list[str], delimiter: str | None, find_header: Callable[[list[Row]], Layout]) -> _Dialect:
+    """Return the dialect that finds the most known columns, and then the most rows as wide as the header."""
+    text = "".join(sample)
+
+    def merit(dialect: _Dialect) -> tuple[int, float, float]:
+        rows: list[Row] = []
+        try:
+            for line, cells, _ in dialect.rows(sample):
+                rows += [(line, cells)] if cells else []
+        except csv.Error:  # the sample may end inside a quoted cell, and a real fault is reported later
+            pass
+        if not rows:
+            return -1, 0, 0
+        layout = find_header([(line, _unquoted(cells)) for line, cells in rows[: MAX_TITLE_ROWS + 1]])
+        widths = [len(cells) for line, cells in rows if line > layout.line]
+        even = sum(layout.width <= width <= len(layout.names) for width in widths)
+        if dialect.delimiter == " " and 2 * even <= len(widths):  # any sentence can be split at its spaces
+            return -1, 0, 0
+        is_split = layout.width > 1
+        if is_split and not layout.known:
+            return 0, even, 1
+        # Short rows count too, as long as they were split.
+        return layout.known, even + sum(1 < width < layout.width for width in widths), even + is_split
+
+    quotes = "\"'" if re.search(r"(?m)(?:^|[,;\t| ])'", text) else '"'
+    present = [candidate for candidate in _DELIMITERS if candidate in text]
+    absent = [candidate for candidate in ",;\t|" if candidate not in text][:1]  # for a table of one column
+    dialects = [_Dialect(one, quote) for one in ([delimiter] if delimiter else present + absent) for quote in quotes]
+    return max(dialects, key=merit)
+
+
+def _column(array: pa.DictionaryArray) -> Column:
+    # Arrow's own `to_numpy` would import pandas, which takes longer than reading most tables.
+    return Column.encoded(np.from_dlpack(array.indices), _unquoted(array.dictionary.to_pylist()))
+
+
+def _unquoted(cells: list[str]) -> list[str]:
+    """Take the single quotes off ``'rough'``. Files that have them often quote only some cells."""
+    if "'" not in "".join(cells):
+        return cells
+    return [match[1].replace("''", "'") if (match := _SINGLE_QUOTED.fullmatch(cell)) else cell for cell in cells]
+
+
+def _first_filled(cells: list[str]) -> str:
+    return next(filter(str.strip, cells), "")

@@ -1,0 +1,216 @@
+"""One sheet of an Excel workbook, with each cell as its user sees it.
+
+The rows come from the parser inside openpyxl's read-only worksheets. Their own iterator believes the sheet's
+``<dimension>`` tag, which some programs leave stale, and cannot tell an empty cell from a formula with no value.
+"""
+
+import functools
+import io
+import pickle
+import re
+import tempfile
+import warnings
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import openpyxl
+from openpyxl.styles.numbers import BUILTIN_FORMATS, BUILTIN_FORMATS_MAX_SIZE
+from openpyxl.utils import get_column_letter
+from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+
+from nsai.errors import UserError, require, suggestion
+from nsai.io.cells import folded
+from nsai.io.columns import Column, ShownNumber
+from nsai.io.garbage import paused_garbage_collector
+from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout
+
+_BLOCK_CELLS = 2**17
+_SPOOL_IN_MEMORY = 2**24  # bytes
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, SyntaxError, LookupError, ValueError, TypeError, OSError)
+_STRICT = b"http://purl.oclc.org/ooxml/"
+_STRICT_NAMESPACE = re.compile(re.escape(_STRICT) + rb"(\w+)/")
+_RECALCULATE_ON_LOAD = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
+_CODE_FORMAT = re.compile(r"""(?:"[A-Za-z-]+")?0[0\\ /-]*0|\\?\(0+\\?\)[0\\ -]+0""")  # as 00000 or 000\-00\-0000
+
+_SheetRow = tuple[int, dict[int, Any]]  # a row's number, and its filled cells by their place from 0
+
+
+class _Formula(NamedTuple):
+    """A formula for which the file holds no value, or only the 0 that some programs write in place of one."""
+
+    value: int | None
+
+
+class _Parser(WorkSheetParser):
+    """Also notes the formulas that may never have been calculated."""
+
+    has_calculated = False
+
+    def parse_cell(self, element: Any) -> Any:
+        cell = super().parse_cell(element)
+        if len(element) and element[0].tag == FORMULA_TAG:
+            if element.get("t", "n") == "n" and not float(element.findtext("{*}v") or 0):
+                cell["value"] = _Formula(None if cell["value"] is None else 0)
+            else:
+                self.has_calculated = True
+        return cell
+
+
+class Workbook:
+    """A sheet of an ``.xlsx`` file. It is slow to parse, so that is done once, into a temporary file.
+
+    Args:
+        path: The workbook.
+        sheet: The sheet's name, or its position from 1. By default, the first that is not hidden.
+    """
+
+    unit = "line"
+    delimiter: str | None = None
+
+    def __init__(self, path: Path, sheet: str | int | None) -> None:
+        self.origin = str(path)
+        self._spool = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115 - it lasts as long as this object
+        self._starts: list[int] = []
+        self._merged: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by first row: the place and last row
+        # openpyxl warns of styles and extensions that it drops, none of which is a cell's value.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"), paused_garbage_collector():
+            try:
+                self._parse(_in_usual_namespaces(file), sheet)
+            except _DAMAGE as error:
+                if isinstance(error, OSError) and error.errno:  # such as a full disk
+                    raise
+                raise UserError(
+                    f"{path} is not an Excel workbook, is damaged, or has a password. Save it again as .xlsx or .csv."
+                ) from None
+        rows = (row for batch in self._batches() for row in batch)
+        self.top = [(line, _texts(cells)) for (line, cells), _ in zip(rows, range(MAX_TITLE_ROWS + 1), strict=False)]
+
+    def blocks(self, layout: Layout, places: Sequence[int]) -> Iterator[Block]:
+        """Read the rows below the header. A cell with no heading, such as a note beside the table, is passed over."""
+        above: dict[int, tuple[int, Any]] = {}  # for each place, a merged cell's last row and value
+        for batch in self._batches():
+            rows = [(line, cells) for line, cells in batch if line > layout.line and min(cells) < layout.width]
+            for line, cells in rows if self._merged else ():
+                above |= {place: (last, cells.get(place)) for place, last in self._merged.get(line, ())}
+                cells.update({place: value for place, (last, value) in above.items() if line <= last})
+            if rows:
+                columns = [Column.of(self._values(rows, place)) for place in places]
+                final_row = rows[-1][1]
+                yield Block(np.array([line for line, _ in rows]), columns, str(final_row[min(final_row)]))
+
+    def _parse(self, file: BinaryIO, wanted: str | int | None) -> None:
+        book: Any = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
+        sheet = self._chosen(book.worksheets, wanted)
+        if len(book.worksheets) > 1:
+            self.origin += f" (sheet {sheet.title!r})"
+        shown_as = functools.cache(lambda style: _code_writer(_number_format(book, style)))
+        with sheet._get_source() as xml:  # noqa: SLF001
+            dates, durations = book._date_formats, book._timedelta_formats  # noqa: SLF001
+            parser = _Parser(xml, sheet._shared_strings, True, book.epoch, dates, durations)  # noqa: SLF001
+            self._save(_filled_rows(parser, shown_as))
+        for span in parser.merged_cells.mergeCell if parser.merged_cells else ():
+            if span.max_row > span.min_row:
+                self._merged[span.min_row].append((span.min_col - 1, span.max_row))
+        with zipfile.ZipFile(file) as archive:
+            settings = b"".join(archive.read(name) for name in archive.namelist() if name.endswith("/workbook.xml"))
+        # A program that cannot calculate writes 0 for every formula, and asks Excel to do it on opening the file.
+        self._zeros_are_real = parser.has_calculated or not _RECALCULATE_ON_LOAD.search(settings)
+
+    def _chosen(self, sheets: Sequence[Any], wanted: str | int | None) -> Any:
+        if wanted is None:
+            return next((sheet for sheet in sheets if sheet.sheet_state == "visible"), sheets[0])
+        choices = {str(number): sheet for number, sheet in enumerate(sheets, start=1)}
+        choices |= {folded(sheet.title): sheet for sheet in sheets}
+        titles = [sheet.title for sheet in sheets]
+        require(
+            folded(str(wanted)) in choices,
+            f"{self.origin} has no sheet {wanted!r}.{suggestion(str(wanted), titles)} Its sheets are {titles}.",
+        )
+        return choices[folded(str(wanted))]
+
+    def _save(self, rows: Iterator[_SheetRow]) -> None:
+        while batch := list(_up_to(_BLOCK_CELLS, rows)):
+            self._starts.append(self._spool.tell())
+            pickle.dump(batch, self._spool)
+
+    def _batches(self) -> Iterator[list[_SheetRow]]:
+        for start in self._starts:
+            self._spool.seek(start)
+            yield pickle.load(self._spool)
+
+    def _values(self, rows: list[_SheetRow], place: int) -> Iterator[Any]:
+        for line, cells in rows:
+            value = cells.get(place)
+            if isinstance(value, _Formula):
+                require(
+                    value.value is not None and self._zeros_are_real,
+                    f"{self.origin}, line {line}: the formula in {get_column_letter(place + 1)}{line} has no stored "
+                    "value. Open the workbook in a spreadsheet program, recalculate it and save it.",
+                )
+                value = value.value
+            yield value
+
+
+def _filled_rows(parser: _Parser, shown_as: Callable[[int], Callable[[int], str] | None]) -> Iterator[_SheetRow]:
+    for line, cells in parser.parse():
+        filled = {}
+        for cell in cells:
+            value = cell["value"]
+            if value is None or (isinstance(value, str) and not value.strip()):
+                continue
+            if type(value) in (int, float) and (write := shown_as(cell["style_id"])) and value == abs(int(value)):
+                value = ShownNumber(write(int(value)), float(value))
+            filled[cell["column"] - 1] = value
+        if filled:
+            yield line, filled
+
+
+def _up_to(cells: int, rows: Iterator[_SheetRow]) -> Iterator[_SheetRow]:
+    for row in rows:
+        yield row
+        if (cells := cells - len(row[1])) <= 0:
+            return
+
+
+def _texts(cells: dict[int, Any]) -> list[str]:
+    return Column.of(
+        None if isinstance(v := cells.get(place), _Formula) else v for place in range(max(cells) + 1)
+    ).text()
+
+
+def _number_format(book: Any, style: int) -> str:
+    styles = book._cell_styles  # noqa: SLF001
+    number = styles[style].numFmtId if style else 0
+    if number < BUILTIN_FORMATS_MAX_SIZE:
+        return BUILTIN_FORMATS.get(number, "General")
+    return book._number_formats[number - BUILTIN_FORMATS_MAX_SIZE]  # noqa: SLF001
+
+
+def _code_writer(number_format: str) -> Callable[[int], str] | None:
+    """Return the function that writes a whole number in this format, if that is the format of a code."""
+    if not _CODE_FORMAT.fullmatch(number_format):
+        return None
+    prefix, *gaps = re.sub(r'[\\"]', "", number_format).split("0")
+
+    def write(number: int) -> str:
+        digits = str(number).zfill(len(gaps))
+        return prefix + digits[: -len(gaps)] + "".join(map(str.__add__, digits[-len(gaps) :], gaps))
+
+    return write
+
+
+def _in_usual_namespaces(file: BinaryIO) -> BinaryIO:
+    """Return the workbook with the namespaces that openpyxl knows. Strict Open XML differs in little else."""
+    with zipfile.ZipFile(file) as archive:
+        if _STRICT not in archive.read("_rels/.rels"):
+            return file
+        with zipfile.ZipFile(copy := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as converted:
+            for name in archive.namelist():
+                content = _STRICT_NAMESPACE.sub(rb"http://schemas.openxmlformats.org/\1/2006/", archive.read(name))
+                converted.writestr(name, content)
+    return copy
