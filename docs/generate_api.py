@@ -10,7 +10,22 @@ from pathlib import Path
 import griffe
 
 ROOT = Path(__file__).parents[1]
-PUBLIC_MODULES = {"nsai.errors", "nsai.prediction"}  # without an `__all__`, these export every class and function
+# The manual imports from these modules by name. Without an `__all__`, one exports every class and function.
+PUBLIC_MODULES = {
+    "nsai.abduction.tasks",
+    "nsai.datamodules.augmentation",
+    "nsai.errors",
+    "nsai.prediction",
+    "nsai.proofs.batches",
+    "nsai.proofs.entailer",
+    "nsai.proofs.examples",
+    "nsai.proofs.metrics",
+    "nsai.ratios",
+    "nsai.rules.cases",
+    "nsai.rules.settings",
+    "nsai.rules.trees",
+    "nsai.spec",
+}
 
 INTRODUCTION = """# API reference
 

@@ -68,8 +68,8 @@ def make_data(method, batches=4, **settings):
     """Return a DataModule with so many training batches, and one batch for each other split."""
     size = 2 if method == "proofs" else 16
     train = [make_item(method, number) for number in range(batches * size)]
-    others = dict.fromkeys(["val", "test", "predict"], [make_item(method, 1000 + number) for number in range(size)])
-    settings = {"train": train, "batch_size": size} | others | settings
+    others = [make_item(method, 1000 + number) for number in range(size)]
+    settings = {"train": train, "val": others, "test": others, "predict": others, "batch_size": size} | settings
     if method == "fewshot":
         return EpisodeDatasets(way=4, shot=1, queries=2, episodes=batches, **settings)
     return Datasets(**settings)

@@ -48,6 +48,18 @@ _ONLY_FOR_FIT = (
 )
 
 
+def _try_counts_before_shares() -> None:
+    """Make sure that ``--trainer.limit_train_batches 1`` is one batch, and not the share 1.0 that means all.
+
+    jsonargparse tries a union's types in order. But `typing` reuses equal unions, so the Trainer's
+    ``Optional[Union[int, float]]`` has float first if any library that was imported earlier wrote it that way.
+    """
+    annotations = Trainer.__init__.__annotations__
+    for name, hint in annotations.items():
+        if hint == int | float | None:
+            annotations[name] = int | float | None
+
+
 class TrainingCLI(LightningCLI):
     """Runs one command, with nsai's order of settings, run folders and messages.
 
@@ -62,6 +74,7 @@ class TrainingCLI(LightningCLI):
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
         set_up_console()
+        _try_counts_before_shares()
         self._command = command
         self._layers = Layers(command, arguments)
         require(

@@ -45,7 +45,7 @@ class Gallery(NamedTuple):
         return cls(embeddings.to("cpu", copy=True), support.labels, list(support.classes), names, support.digest)
 
     def predictions(
-        self, ids: Sequence[str], query: Tensor, classify: Classifier, explained: bool
+        self, ids: Sequence[str | int], query: Tensor, classify: Classifier, explained: bool
     ) -> Iterator[Prediction[Explanation | None]]:
         """Classify embedded images among the gallery's classes.
 

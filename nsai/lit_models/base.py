@@ -143,6 +143,7 @@ class Learner(SpecModule):
         """Seed the epoch, so that dropout and augmentation differ across ranks and repeat after a resume."""
         epoch = seeding_epoch(self.trainer)
         torch.manual_seed(int(np.random.SeedSequence([self._seed, epoch, self.global_rank]).generate_state(1)[0]))
+        self.zero_grad()  # weight averaging's epoch for batch norm would otherwise step on the last gradients
         self._planned_steps = planned_steps(self.trainer)
         self.update_rates()
 
@@ -172,7 +173,8 @@ class Learner(SpecModule):
     def report(self, stage: str, metrics: Metric, leave_out: Collection[str] = ()) -> None:
         """Log a split's scores, and reset its metrics."""
         scores = {name: score for name, score in metrics.compute().items() if name not in leave_out}
-        metrics.reset()
+        with torch.inference_mode(False):  # or the sums could not be added to in a later `fit`
+            metrics.reset()
         self.log_scores(stage, scores)
         if not is_trial_run(self.trainer):
             self._concerns = self.concerns({name: float(score) for name, score in scores.items()})

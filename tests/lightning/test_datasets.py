@@ -71,6 +71,14 @@ def test_a_stream_and_an_indexed_dataset_give_the_same_predictions(method, model
     assert [record["id"] for batch in indexed for record in batch] == [1, 2, 3, 4, 5]
 
 
+def test_a_learner_trains_on_after_it_was_tested(model, data):
+    make_trainer(max_epochs=1).fit(model, data)
+    make_trainer().test(model, data, verbose=False)
+    before = weights_of(model)
+    make_trainer(max_epochs=1).fit(model, data)
+    assert any(not torch.equal(value, before[name]) for name, value in weights_of(model).items())
+
+
 def test_items_with_a_misspelt_key_are_refused_before_training():
     items = [{"inputs": torch.rand(2, 4), "reslt": 1}] * 4
     with pytest.raises(UserError, match=r"'reslt'.*result"):
@@ -132,7 +140,7 @@ def test_a_trained_learner_is_called_on_tensors(method, model, data):
         output = model.eval()(kinds[None, :3])
         assert output.argmax(-1).tolist() == [[0, 1, 2]]
     elif method == "rules":
-        output = model.eval()(torch.ones(2, 1), kinds[:2])["confidences"]
+        output = model.eval()(torch.tensor([[1.0, 0, 0]] * 2), kinds[:2])["confidences"]
         assert output[0, -1] < 0.5 < output[1, -1]
     else:
         output = model.eval()(kinds.view(4, 1, 2, 2))

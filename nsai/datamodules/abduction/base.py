@@ -76,7 +76,12 @@ class AbductionData(Data):
 
     def describe(self) -> AbductionSpec:
         """Read the training examples, and return their description."""
-        return AbductionSpec.of(self.examples("train"), self._reasoner, self._features)
+        examples = self.examples("train")
+        self.batch_size = self._batch_size_for(examples)  # Lightning's BatchSizeFinder needs a number to start from
+        return AbductionSpec.of(examples, self._reasoner, self._features)
+
+    def _batch_size_for(self, examples: Examples) -> int:
+        return self.batch_size or _examples_holding(_TRAINING_INPUTS, examples)
 
     def examples(self, split: Split) -> Examples:
         """Return a whole split. Its labels are indices into the knowledge's symbols, or with no knowledge its own."""
@@ -95,8 +100,7 @@ class AbductionData(Data):
         def batch(ids: Tensor) -> Batch:
             return examples.batch(ids)._replace(rehearsal=examples.rehearsal(self.rehearsal))
 
-        size = self.batch_size or _examples_holding(_TRAINING_INPUTS, examples)
-        return self.shuffled(len(examples), size, lambda ids: map(batch, ids))
+        return self.shuffled(len(examples), self._batch_size_for(examples), lambda ids: map(batch, ids))
 
     def val_dataloader(self) -> Batches[Batch]:
         """Return this rank's validation batches."""
