@@ -16,7 +16,20 @@ TRUTH = dict.fromkeys(["true", "yes", "y", "t", "1"], True) | dict.fromkeys(["fa
 
 MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
 """What stands for a missing value in any column, in lower case."""
-MISSING = MISSING_TEXT | {"none", "nat", "n.a.", "-", "--", "\u2013", "\u2014", "."}
+MISSING = MISSING_TEXT | {
+    "none",
+    "nat",
+    "n.a.",
+    "-",
+    "--",
+    "\u2013",
+    "\u2014",
+    ".",
+    "#div/0!",
+    "#value!",
+    "#num!",
+    "#ref!",
+}
 """What stands for one among numbers, dates and truth values. In text, ``none`` and ``-`` are categories."""
 
 SECONDS_PER_DAY = 86_400
@@ -31,12 +44,13 @@ _SAME_CURRENCY = {"US$": "$", "USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥"
 _NUMERAL = re.compile(
     rf"(?P<bracket>\()?(?P<sign>{_SIGN})?(?:(?P<before>{_CURRENCY})\s*(?(sign)|(?P<late_sign>{_SIGN})?))?"
     rf"(?P<digits>[.,]?\d(?:[{_SPACES}.,]?\d)*+[.,]?)(?:[eE](?P<exponent>[+-]?\d{{1,3}}))?"
-    rf"(?(before)|(?:\s*(?P<after>%|{_CURRENCY}))?)(?(bracket)\))"
+    rf"(?(before)|(?:\s*(?P<after>%|{_CURRENCY}))?)(?(bracket)\)|(?(sign)|(?P<final_sign>-)?))"
 )
 _DIGITS = {
     ".": re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[,{_SPACES}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?"),
     ",": re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[.{_SPACES}]\d{{3}})+)(?:,\d*)?"),
 }
+_FROM_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~"))}  # as East Asian keyboards type them
 _TO_PYTHON = {
     ".": str.maketrans(dict.fromkeys(f",{_SPACES}")),
     ",": str.maketrans({",": "."} | dict.fromkeys(f".{_SPACES}")),
@@ -89,11 +103,11 @@ class Numeral(NamedTuple):
 
     @classmethod
     def parse(cls, cell: str) -> "Numeral | None":
-        """Return the numeral, or ``None`` if the cell is not a number. An amount in brackets is negative."""
-        if not (match := _NUMERAL.fullmatch(cell)):
+        """Return the numeral, or ``None`` if the cell is not a number. Brackets or a final minus negate it."""
+        if not (match := _NUMERAL.fullmatch(cell if cell.isascii() else cell.translate(_FROM_FULL_WIDTH))):
             return None
-        bracket, sign, before, late_sign, digits, exponent, after = match.groups()
-        minus = "-" if bracket or (sign or late_sign or "+") != "+" else ""
+        bracket, sign, before, late_sign, digits, exponent, after, final_sign = match.groups()
+        minus = "-" if bracket or final_sign or (sign or late_sign or "+") != "+" else ""
         if after == "%":
             exponent, after = str(int(exponent or 0) - 2), None
         scale = f"e{exponent}" if exponent else ""
@@ -137,7 +151,7 @@ def number_text(cell: str, decimal: DecimalMark | None, currency: str = "") -> s
         raise ValueError(f"in {cell!r} the {mark} may mark decimals or thousands; set the `decimal` option")
     if decimal is not None and decimal not in numeral.readings:
         raise ValueError(f"{cell[:40]!r} is not a number with the decimal mark {decimal!r}, which its column uses")
-    return numeral.readings[decimal or next(iter(numeral.readings))]
+    return numeral.readings[decimal] if decimal else next(iter(numeral.readings.values()))
 
 
 def exact_number(cell: str, decimal: DecimalMark | None) -> int | float:

@@ -57,7 +57,7 @@ def settle_types(
             base,
             decimal=decimal or _decimal_by_context(survey, conventions.delimiter, used_marks, all_marks),
             currency=base.currency or survey.currency,
-            date_order=order or ("ymd" if survey.orders.keys() == {"ymd"} else None),
+            date_order=order or ((conventions.shown_order or "ymd") if survey.orders.keys() == {"ymd"} else None),
             date_format=conventions.date_format or base.date_format,
         )
     return types

@@ -72,12 +72,14 @@ class Conventions:
         decimal: The decimal mark that the user has stated.
         date_format: The ``strptime`` format that the user has stated.
         delimiter: What separated the cells, if they came from a text file.
+        shown_order: How a workbook displays its dates, which is how a rule may write one.
         all_columns: Reads the file again with all its columns, in chunks.
     """
 
     decimal: DecimalMark | None = None
     date_format: str | None = None
     delimiter: str | None = None
+    shown_order: DateOrder | None = None
     all_columns: Callable[[], Iterable["Table"]] = tuple
 
 
@@ -97,7 +99,7 @@ class Column:
     stored: Values | None = None
 
     @classmethod
-    def encoded(cls, codes: NDArray[np.integer], cells: Sequence[str], stored: Values | None = None) -> Self:
+    def encoded(cls, codes: NDArray[Any], cells: Sequence[str], stored: Values | None = None) -> Self:
         """Make a column from a dictionary of cells, which need not be trimmed, and each row's position in it."""
         texts = np.array(list(map(str.strip, cells)), dtype=_TEXT)
         return cls(codes.astype(np.min_scalar_type(len(cells))), texts, stored)

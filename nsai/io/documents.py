@@ -18,7 +18,7 @@ from yaml.composer import Composer, ComposerError
 
 from nsai.errors import UserError
 from nsai.io.garbage import paused_garbage_collector
-from nsai.io.text import read_text
+from nsai.io.text import read_text, without_fences
 
 MAX_DEPTH = 32
 MAX_ALIASED_VALUES = 1_000_000
@@ -58,7 +58,7 @@ class Document:
 
 def read_document(path: Path, typed: bool = False, encoding: str | None = None) -> Document:
     """Read a YAML or JSON file, as `parse_document` does. Any mistake in it raises a `UserError` with its line."""
-    text = read_text(path, encoding)
+    text = without_fences(read_text(path, encoding))
     try:
         # A config's paths must stay as they are. Elsewhere, a name is the same however its accents are encoded.
         return parse_document(text if typed else unicodedata.normalize("NFC", text), typed)

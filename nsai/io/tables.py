@@ -3,6 +3,7 @@
 It finds the header and cuts the rows into columns. What the cells mean is settled apart, by `nsai.io.column_types`.
 """
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -29,7 +30,7 @@ class TableFormat:
         delimiter: The character between cells. A space stands for any run of spaces and tabs.
         decimal: The decimal mark.
         columns: The names of the columns, for a table with no header.
-        sheet: The name of a workbook's sheet, or its position from 1. By default, the first that is not hidden.
+        sheet: The name of a workbook's sheet, or its position from 1. By default, the first visible one with the table.
         date_format: How dates are written, in the codes of Python's ``strptime``.
     """
 
@@ -78,7 +79,11 @@ class TableFile:
         self.origin = source.origin
         self.header = tuple(name for name in dict.fromkeys(layout.names) if name)
         self._conventions = Conventions(
-            form.decimal, form.date_format, source.delimiter, lambda: self._blocks(lambda name: True)
+            form.decimal,
+            form.date_format,
+            source.delimiter,
+            source.shown_order,
+            lambda: self._blocks(lambda name: True),
         )
 
     def chunks(self, rows: int | None = None, types: Mapping[str, ColumnType] | None = None) -> Iterator[Table]:
@@ -131,16 +136,16 @@ class TableFile:
 
 def _open(path: Path, is_known: Callable[[str], bool], form: TableFormat) -> Source:
     """Choose the reader. Each is imported only when it is needed, since their libraries are slow to load."""
-    suffix = path.suffix.lower()
+    suffix, header_of = path.suffix.lower(), functools.partial(find_header, is_known=is_known, stated=form.columns)
     require(suffix not in _OTHER_WORKBOOKS, f"nsai does not read {suffix} files. Save {path} as .xlsx or .csv.")
     if suffix in {".xlsx", ".xlsm"}:
         from nsai.io.table_sources.workbook import Workbook
 
-        return Workbook(path, form.sheet)
+        return Workbook(path, form.sheet, header_of)
     if suffix in {".parquet", ".pq"}:
         from nsai.io.table_sources.parquet import Parquet
 
         return Parquet(path, form.columns)
     from nsai.io.table_sources.delimited import Delimited
 
-    return Delimited(path, form.encoding, form.delimiter, lambda top: find_header(top, is_known, form.columns))
+    return Delimited(path, form.encoding, form.delimiter, header_of)

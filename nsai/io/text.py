@@ -30,6 +30,7 @@ _REMEDY = (
     "Americas), cp1250 (Central Europe), cp1251 (Cyrillic), gbk or big5 (Chinese), cp932 (Japanese), cp949 (Korean), "
     "mac_roman, utf-16-le."
 )
+_FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
 
@@ -81,15 +82,20 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         return file.read()
 
 
+def without_fences(text: str) -> str:
+    """Blank the Markdown fences around text that was copied from a web page. Line numbers stay as they were."""
+    return match[1] + match[2] if (match := _FENCED.fullmatch(text)) else text
+
+
 def json_line(record: Any) -> bytes:
     """Return a record as one line of JSON, in UTF-8."""
     return _ENCODER.encode(record).encode(errors="backslashreplace") + b"\n"
 
 
 def read_json_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Yield each line's number and object. Blank lines are passed over."""
+    """Yield each line's number and object. Blank lines and Markdown fences are passed over."""
     for number, line in enumerate(read_lines(path, encoding), start=1):
-        if not line.strip():
+        if not line.strip() or line.startswith("```"):
             continue
         try:
             record = json.loads(line, object_pairs_hook=_without_repeats)

@@ -9,6 +9,8 @@ import xlsxwriter
 from nsai.errors import UserError
 from nsai.io.column_types import settle_types
 from nsai.io.tables import TableFile, TableFormat
+from nsai.rules.language.conditions import Condition
+from nsai.rules.tables.evaluation import Evaluator
 
 BOOK = Path("book.xlsx")
 
@@ -63,6 +65,14 @@ def test_the_first_visible_sheet_is_read_unless_one_is_named():
         read(sheet="Tody")
 
 
+def test_a_cover_sheet_is_passed_over():
+    book = book_of(["Read me first"])
+    for row in ["a"], [5]:
+        (book["Data"] if "Data" in book else book.create_sheet("Data")).append(row)
+    book.save(BOOK)
+    assert read().text("a") == ["5"]
+
+
 def test_a_stored_number_is_never_parsed_again():
     book_of(["a"], [1.234], ["0,5"], ["1.234"])
     assert read().numbers("a").tolist() == [1.234, 0.5, 1234]
@@ -80,6 +90,7 @@ def test_dates_and_codes_read_as_they_are_shown():
     assert table.text("a") == ["01234", "012-34-5678", "A007", "123456", "7"]
     assert table.numbers("a").tolist() == [value for value, _ in shown]
     assert table.text("b")[:2] == ["2024-03-01", "2024-03-01 08:30:00"]
+    assert Evaluator(table).truth(Condition("b == '01/03/2024' and a == '01234'").tree)[:2].tolist() == [1, 0]
 
 
 def test_a_merged_cell_counts_for_each_of_its_rows():

@@ -107,3 +107,16 @@ def test_a_large_split_gives_the_batches_of_a_small_one(monkeypatch):
     dense = batches()
     monkeypatch.setattr(stored, "DENSE_VALUES", 0)
     torch.testing.assert_close(batches(), dense, equal_nan=True)
+
+
+def test_a_run_keeps_the_encoding_of_its_files(nsai):
+    rules = "{facts: [{id: here, when: city == 'Genève'}, good], rules: [{id: r, premises: [here], conclusion: good}]}"
+    Path("rules.yaml").write_text(f"```yaml\n{rules}\n```\n", "cp1252")
+    Path("train.csv").write_text("city,good\nGenève,1\nParis,0\n", "cp1252")
+    Path("new.csv").write_text("city\nGenève\n", "utf-8")
+    flags = "--model=RuleLearner", "--model.rules=rules.yaml", "--data=RuleTables", "--data.train=train.csv"
+    assert "--encoding cp1252" in nsai("fit", *flags, status=1).err
+    nsai("fit", *flags, "--trainer.max_epochs=1", "--encoding=cp1252")
+    for table in "train.csv", "new.csv":
+        records = nsai("predict", "--ckpt_path=runs/run-1/checkpoints/last.ckpt", f"--input={table}").records
+        assert records[0]["prediction"] == ["good"]

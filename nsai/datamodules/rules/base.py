@@ -172,7 +172,7 @@ class RuleData(Data):
         return table if table.types else self.typed(table, rules)
 
     def _column_types(self, chunks: Iterable[Table], rules: RuleBase) -> dict[str, ColumnType]:
-        return column_types(chunks, rules, self.inputs.features, self._spec and self._spec.columns)
+        return column_types(chunks, rules, self.inputs.features, self._spec.columns if self._spec else None)
 
     def _fitted_reader(self, rules: RuleBase) -> CaseReader:
         reader = CaseReader.fitted(self._typed_split("train", rules), rules, self.inputs)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from nsai.io.cells import folded
+from nsai.io.cells import DateOrder, folded
 from nsai.io.columns import Column
 
 MAX_TITLE_ROWS = 50
@@ -43,12 +43,14 @@ class Source(Protocol):
         origin: What messages call it.
         unit: What they call a row's place in it.
         delimiter: The character between its cells, if it is text.
+        shown_order: Whether its stored dates are displayed with the day or the month first, if it says.
         top: Its first rows that are not blank, among which the header is.
     """
 
     origin: str
     unit: str
     delimiter: str | None
+    shown_order: DateOrder | None
     top: list[Row]
 
     def blocks(self, layout: Layout, places: Sequence[int]) -> Iterator[Block]:

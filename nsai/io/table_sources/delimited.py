@@ -18,12 +18,15 @@ import pyarrow as pa
 import pyarrow.csv
 
 from nsai.errors import UserError, require
+from nsai.io.cells import DateOrder
 from nsai.io.columns import Column
 from nsai.io.garbage import paused_garbage_collector
 from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout, Row
 from nsai.io.text import open_text
 
 BLOCK_CHARACTERS = 2**21
+
+csv.field_size_limit(2**31 - 1)  # Arrow takes a cell of any length, and both parsers must agree
 
 _DELIMITERS = ",;\t| "
 _SAMPLE_LINES = 200
@@ -85,6 +88,7 @@ class Delimited:
 
     unit = "line"
     delimiter: str | None
+    shown_order: DateOrder | None = None
 
     def __init__(
         self, path: Path, encoding: str | None, delimiter: str | None, find_header: Callable[[list[Row]], Layout]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from nsai.errors import UserError, require
+from nsai.io.cells import DateOrder
 from nsai.io.columns import Column
 from nsai.io.table_sources import Block, Layout
 
@@ -22,6 +23,7 @@ class Parquet:
 
     unit = "row"
     delimiter: str | None = None
+    shown_order: DateOrder | None = None
 
     def __init__(self, path: Path, names: Sequence[str] | None) -> None:
         self.origin, self._path = str(path), path

@@ -4,8 +4,13 @@ The rows come from the parser inside openpyxl's read-only worksheets. Their own 
 ``<dimension>`` tag, which some programs leave stale, and cannot tell an empty cell from a formula with no value.
 """
 
+# ruff: noqa: SLF001 - that parser is made from private parts of the workbook
+
+import contextlib
+import errno
 import functools
 import io
+import itertools
 import pickle
 import re
 import tempfile
@@ -24,17 +29,28 @@ from openpyxl.utils import get_column_letter
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from nsai.errors import UserError, require, suggestion
-from nsai.io.cells import folded
+from nsai.io.cells import DateOrder, folded
 from nsai.io.columns import Column, ShownNumber
 from nsai.io.garbage import paused_garbage_collector
-from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout
+from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout, Row
 
 _BLOCK_CELLS = 2**17
 _SPOOL_IN_MEMORY = 2**24  # bytes
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, SyntaxError, LookupError, ValueError, TypeError, OSError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    SyntaxError,
+    LookupError,
+    ValueError,
+    TypeError,
+    OSError,
+    RuntimeError,
+)
 _STRICT = b"http://purl.oclc.org/ooxml/"
 _STRICT_NAMESPACE = re.compile(re.escape(_STRICT) + rb"(\w+)/")
 _RECALCULATE_ON_LOAD = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
+_NUMERIC_DATE_FORMAT = re.compile(r"(?:\[.*?\])?([dm])\1?\W+[dm]{1,2}\W+y", re.IGNORECASE)
 _CODE_FORMAT = re.compile(r"""(?:"[A-Za-z-]+")?0[0\\ /-]*0|\\?\(0+\\?\)[0\\ -]+0""")  # as 00000 or 000\-00\-0000
 
 _SheetRow = tuple[int, dict[int, Any]]  # a row's number, and its filled cells by their place from 0
@@ -66,29 +82,28 @@ class Workbook:
 
     Args:
         path: The workbook.
-        sheet: The sheet's name, or its position from 1. By default, the first that is not hidden.
+        sheet: The sheet's name, or its position from 1. By default, the first visible one that has a known column.
+        find_header: Finds the header among a sheet's top rows.
     """
 
     unit = "line"
     delimiter: str | None = None
 
-    def __init__(self, path: Path, sheet: str | int | None) -> None:
+    def __init__(self, path: Path, sheet: str | int | None, find_header: Callable[[list[Row]], Layout]) -> None:
         self.origin = str(path)
         self._spool = tempfile.SpooledTemporaryFile(_SPOOL_IN_MEMORY)  # noqa: SIM115 - it lasts as long as this object
-        self._starts: list[int] = []
+        self._starts: list[int] = []  # where each batch of rows is in the spool
         self._merged: dict[int, list[tuple[int, int]]] = defaultdict(list)  # by first row: the place and last row
-        # openpyxl warns of styles and extensions that it drops, none of which is a cell's value.
+        # openpyxl warns of the styles and extensions that it drops, none of which is a cell's value.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"), paused_garbage_collector():
             try:
-                self._parse(_in_usual_namespaces(file), sheet)
+                self._parse(_in_usual_namespaces(file), sheet, find_header)
             except _DAMAGE as error:
-                if isinstance(error, OSError) and error.errno:  # such as a full disk
+                if isinstance(error, OSError) and error.errno not in {None, errno.EINVAL}:  # such as a full disk
                     raise
                 raise UserError(
                     f"{path} is not an Excel workbook, is damaged, or has a password. Save it again as .xlsx or .csv."
                 ) from None
-        rows = (row for batch in self._batches() for row in batch)
-        self.top = [(line, _texts(cells)) for (line, cells), _ in zip(rows, range(MAX_TITLE_ROWS + 1), strict=False)]
 
     def blocks(self, layout: Layout, places: Sequence[int]) -> Iterator[Block]:
         """Read the rows below the header. A cell with no heading, such as a note beside the table, is passed over."""
@@ -103,16 +118,23 @@ class Workbook:
                 final_row = rows[-1][1]
                 yield Block(np.array([line for line, _ in rows]), columns, str(final_row[min(final_row)]))
 
-    def _parse(self, file: BinaryIO, wanted: str | int | None) -> None:
+    def _parse(self, file: BinaryIO, wanted: str | int | None, find_header: Callable[[list[Row]], Layout]) -> None:
         book: Any = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-        sheet = self._chosen(book.worksheets, wanted)
-        if len(book.worksheets) > 1:
+        sheets = book.worksheets
+        if wanted is None:
+            visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"] or sheets
+            with_table = (sheet for sheet in visible if (top := _top_rows(sheet)) and find_header(top).known)
+            sheet = next(with_table, visible[0]) if len(visible) > 1 else visible[0]
+        else:
+            sheet = self._named(sheets, wanted)
+        self.shown_order = _shown_order(book)
+        if len(sheets) > 1:
             self.origin += f" (sheet {sheet.title!r})"
-        shown_as = functools.cache(lambda style: _code_writer(_number_format(book, style)))
-        with sheet._get_source() as xml:  # noqa: SLF001
-            dates, durations = book._date_formats, book._timedelta_formats  # noqa: SLF001
-            parser = _Parser(xml, sheet._shared_strings, True, book.epoch, dates, durations)  # noqa: SLF001
-            self._save(_filled_rows(parser, shown_as))
+        with _parser_of(sheet) as parser:
+            rows = _filled_rows(parser, book)
+            first = list(itertools.islice(rows, MAX_TITLE_ROWS + 1))
+            self.top = list(map(_as_text, first))
+            self._save(itertools.chain(first, rows))
         for span in parser.merged_cells.mergeCell if parser.merged_cells else ():
             if span.max_row > span.min_row:
                 self._merged[span.min_row].append((span.min_col - 1, span.max_row))
@@ -121,9 +143,7 @@ class Workbook:
         # A program that cannot calculate writes 0 for every formula, and asks Excel to do it on opening the file.
         self._zeros_are_real = parser.has_calculated or not _RECALCULATE_ON_LOAD.search(settings)
 
-    def _chosen(self, sheets: Sequence[Any], wanted: str | int | None) -> Any:
-        if wanted is None:
-            return next((sheet for sheet in sheets if sheet.sheet_state == "visible"), sheets[0])
+    def _named(self, sheets: Sequence[Any], wanted: str | int) -> Any:
         choices = {str(number): sheet for number, sheet in enumerate(sheets, start=1)}
         choices |= {folded(sheet.title): sheet for sheet in sheets}
         titles = [sheet.title for sheet in sheets]
@@ -156,7 +176,20 @@ class Workbook:
             yield value
 
 
-def _filled_rows(parser: _Parser, shown_as: Callable[[int], Callable[[int], str] | None]) -> Iterator[_SheetRow]:
+@contextlib.contextmanager
+def _parser_of(sheet: Any) -> Iterator[_Parser]:
+    book = sheet.parent
+    with sheet._get_source() as xml:
+        yield _Parser(xml, sheet._shared_strings, True, book.epoch, book._date_formats, book._timedelta_formats)
+
+
+def _top_rows(sheet: Any) -> list[Row]:
+    with _parser_of(sheet) as parser:
+        return list(map(_as_text, itertools.islice(_filled_rows(parser, sheet.parent), MAX_TITLE_ROWS + 1)))
+
+
+def _filled_rows(parser: _Parser, book: Any) -> Iterator[_SheetRow]:
+    shown_as = functools.cache(lambda style: _code_writer(_number_format(book, style)))
     for line, cells in parser.parse():
         filled = {}
         for cell in cells:
@@ -177,18 +210,25 @@ def _up_to(cells: int, rows: Iterator[_SheetRow]) -> Iterator[_SheetRow]:
             return
 
 
-def _texts(cells: dict[int, Any]) -> list[str]:
-    return Column.of(
-        None if isinstance(v := cells.get(place), _Formula) else v for place in range(max(cells) + 1)
-    ).text()
+def _as_text(row: _SheetRow) -> Row:
+    line, cells = row
+    values = (cells.get(place) for place in range(max(cells) + 1))
+    return line, Column.of(None if isinstance(value, _Formula) else value for value in values).text()
 
 
 def _number_format(book: Any, style: int) -> str:
-    styles = book._cell_styles  # noqa: SLF001
+    styles = book._cell_styles
     number = styles[style].numFmtId if style else 0
     if number < BUILTIN_FORMATS_MAX_SIZE:
         return BUILTIN_FORMATS.get(number, "General")
-    return book._number_formats[number - BUILTIN_FORMATS_MAX_SIZE]  # noqa: SLF001
+    return book._number_formats[number - BUILTIN_FORMATS_MAX_SIZE]
+
+
+def _shown_order(book: Any) -> DateOrder | None:
+    """The built-in date formats follow the reader's system settings, so only the workbook's own formats can say."""
+    starts = {match[1].lower() for form in book._number_formats if (match := _NUMERIC_DATE_FORMAT.match(form))}
+    orders: dict[str, DateOrder] = {"d": "dmy", "m": "mdy"}
+    return orders[starts.pop()] if len(starts) == 1 else None
 
 
 def _code_writer(number_format: str) -> Callable[[int], str] | None:

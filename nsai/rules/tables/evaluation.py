@@ -171,7 +171,7 @@ class Evaluator:
         compare, is_unknown = _OPERATIONS[type(op)], np.isnan(a.values) | np.isnan(b.values)
         outcome = np.full(len(self._table), np.nan)
         np.copyto(outcome, compare(a.values, b.values), where=~is_unknown)
-        if _is_plain(left) and _is_plain(right) and (too_long := abs(b.values) >= _EXACT_FLOATS).any():
+        if _is_plain(left) and _is_plain(right) and np.any(too_long := np.abs(b.values) >= _EXACT_FLOATS):
             rows = np.flatnonzero((a.values == b.values) & too_long & np.isfinite(b.values))
             if len(rows):
                 outcome[rows] = compare(self._exact(left, rows), self._exact(right, rows))
@@ -218,10 +218,10 @@ class Evaluator:
                     raise _MisusedDateError
                 return _Quantity(functools.reduce(_OPERATIONS[function], [p.values for p in parts]), parts[0].is_date)
         assert isinstance(node, ast.UnaryOp | ast.Call)
-        function, operand = (type(node.op), node.operand) if isinstance(node, ast.UnaryOp) else ("abs", node.args[0])
+        operation, operand = (type(node.op), node.operand) if isinstance(node, ast.UnaryOp) else ("abs", node.args[0])
         if (inner := self._quantity(operand)).is_date:
             raise _MisusedDateError
-        return _Quantity(_OPERATIONS[function](inner.values))
+        return _Quantity(_OPERATIONS[operation](inner.values))
 
     def _unknown_or_refused(self, comparison: ast.Compare) -> Values:
         """A column with no values has no type, and might have been the date that would make sense here."""

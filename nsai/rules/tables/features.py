@@ -60,7 +60,7 @@ class Features:
                 values.append(_category_numbers(table, name, kind["categories"]))
         self._values = np.stack(values, axis=1, dtype=np.float32)
         self._sources, self._numbers = np.array(sources), np.array(numbers, dtype=np.intp)
-        self._categories, self._shares = np.float32(categories), np.float32(shares)
+        self._categories, self._shares = np.array(categories, np.float32), np.array(shares, np.float32)
         self.width = len(sources)
 
     def select(self, rows: Rows) -> Tensor:

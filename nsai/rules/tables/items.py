@@ -28,7 +28,7 @@ def describe_items(sample: Items, total: int | None, rules: RuleBase, trained: R
     perceived = trained.perceived if trained else _perceived_in(sample, rules)
     binding = Binding(rules, perceived)
     table = _table_of(sample, rules)
-    types = column_types([table], rules, trained=trained and trained.columns)
+    types = column_types([table], rules, trained=trained.columns if trained else None)
     cases = cases_of_items(sample, binding, types)
     if total == len(sample):
         UnseenValues(binding).look_in(table.with_types(types)).report()

@@ -58,7 +58,7 @@ class PackedConfidences:
             packed = np.stack([plane[rows] for plane in self._planes], axis=1)
             unpacked = _UNPACKED.take(packed, axis=0).reshape(len(rows), _PER_BYTE * len(self._planes))
             unpacked = unpacked[:, : len(self._others)]
-            values[:, self._packed_facts] = np.where(unpacked == _OTHER, np.float32(self._others), unpacked)
+            values[:, self._packed_facts] = np.where(unpacked == _OTHER, np.array(self._others, np.float32), unpacked)
         for fact, column in self._dense.items():
             values[:, fact] = column[rows]
         return torch.from_numpy(values)
