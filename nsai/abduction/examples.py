@@ -143,7 +143,7 @@ class Examples:
         lengths, results, names = self.lengths, self.results, self.names
         return Batch(
             ids=ids,
-            inputs=self.inputs.index_select(0, slots.take(cells)),
+            inputs=self.inputs.index_select(0, slots.view(-1).index_select(0, cells)),
             cells=cells,
             seen=seen,
             labels=self.labels.index_select(0, ids),
@@ -166,14 +166,14 @@ class Examples:
             return None
         thresholds = torch.rand(count, dtype=torch.float64) * cumulative_weights[-1]  # inverse transform sampling
         drawn = cells[torch.searchsorted(cumulative_weights, thresholds)]
-        inputs = self.inputs.index_select(0, self.slots.take(drawn))
-        return Rehearsal(inputs, slots=drawn % self.slots.shape[1], labels=self.labels.take(drawn))
+        inputs = self.inputs.index_select(0, self.slots.flatten()[drawn])
+        return Rehearsal(inputs, slots=drawn % self.slots.shape[1], labels=self.labels.flatten()[drawn])
 
     @functools.cached_property
     def _labelled_cells(self) -> tuple[Tensor, Tensor]:
         """Find the labelled inputs in the flattened ``[examples, slots]``, and sum up their sampling weights."""
         cells = ((self.slots != ABSENT) & (self.labels != ABSENT)).view(-1).nonzero().view(-1)
-        labels = self.labels.take(cells)
+        labels = self.labels.flatten()[cells]
         weights = labels.bincount()[labels].double().reciprocal()
         return cells, weights.cumsum(0)
 

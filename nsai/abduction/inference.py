@@ -83,7 +83,7 @@ def infer(graphs: Sequence[Graph], log_weights: Tensor, hard: bool = False) -> A
         return Abduction(torch.zeros_like(log_weights), log_weights.new_full((len(graphs),), -torch.inf))
 
     # One value per edge, which the passes overwrite in place: first log w(e), then P(e | source), at last P(e).
-    values = log_weights.take(graph.weight_indices)
+    values = log_weights.flatten().index_select(0, graph.weight_indices)
     sizes = graph.layer_sizes
     layers = list(map(_Layer, values.split(sizes), graph.sources.split(sizes), graph.targets.split(sizes)))
 
@@ -126,7 +126,7 @@ def _viterbi_backward(layers: list[_Layer], values: Tensor, sources: Tensor, log
         log_beta.scatter_reduce_(0, source, scores, "amax")
     # Among tied edges the first wins, so that exactly one path is chosen.
     no_edge = len(values)
-    edge_ids = torch.arange(len(values), device=values.device)
+    edge_ids = torch.arange(len(values), dtype=torch.int32, device=values.device)  # MPS may have no int64 "amin"
     is_best = (values == log_beta.gather(0, sources)) & (values > -torch.inf)
     first_best = edge_ids.new_full(log_beta.shape, no_edge)
     first_best.scatter_reduce_(0, sources, edge_ids.where(is_best, no_edge), "amin")

@@ -41,7 +41,8 @@ class ReadingMetrics(RatioMetric):
             (wholly_known & (right_when_corrected == has_truth).all(dim=1), wholly_known),
         ]
         self.add(terms, by_slot if by_slot.shape[1] <= _SLOTS_REPORTED else by_slot[:, :0])
-        self.times_read += evaluation["raw"].take(batch.cells).bincount(minlength=len(self.times_read))
+        read = evaluation["raw"].flatten().index_select(0, batch.cells)
+        self.times_read += read.bincount(minlength=len(self.times_read))
 
     def compute(self) -> dict[str, Tensor]:
         """Return the scores by name, with ``symbols_used``, the share of the symbols that the network ever reads."""

@@ -9,7 +9,6 @@ that ends in an underscore works in place.
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,8 +22,7 @@ Derivatives = Callable[[], Tensor]
 
 _LINEAR_BELOW = -20.0  # under e^-20, a noisy-OR is a sum to within float32
 _HUGE = 1e30
-
-warnings.filterwarnings("ignore", r"index_reduce\(\) is in beta")
+_MOST_PADDED_VALUES = 2**16
 
 
 def negation(log_p: Tensor) -> tuple[Tensor, Derivatives]:
@@ -47,7 +45,7 @@ def noisy_or(log_p: Tensor, groups: Bags) -> tuple[Tensor, Derivatives]:
     The derivative of ``log q`` by ``log pᵢ`` is ``pᵢ / (1 − pᵢ) · (1 − q) / q``.
     """
     # Where all of a group is tiny, scale it up, combine, and scale the result back down.
-    log_scale = segment_max(log_p, groups.owners, groups.count, -_HUGE).sub_(_LINEAR_BELOW).clamp_max_(0)
+    log_scale = _group_max(log_p, groups).sub_(_LINEAR_BELOW).clamp_(-_HUGE, 0)
     odds = _odds_(groups.broadcast(log_scale).sub_(log_p))  # pᵢ / (1 − pᵢ)
     odds_against = _odds_(groups.sums(odds.log1p()))  # (1 − q) / q
 
@@ -60,7 +58,7 @@ def noisy_or(log_p: Tensor, groups: Bags) -> tuple[Tensor, Derivatives]:
 
 def maximum(log_p: Tensor, groups: Bags) -> tuple[Tensor, Derivatives]:
     """Compute each group's maximum. Items that tie share the derivative equally, unless they are false."""
-    largest = segment_max(log_p, groups.owners, groups.count, -torch.inf)
+    largest = _group_max(log_p, groups)
 
     def derivatives() -> Tensor:
         # For a false item in a false group the difference is NaN, so it does not count as a tie.
@@ -142,7 +140,17 @@ def segment_max(values: Tensor, segments: Tensor, count: int, floor: float) -> T
     Returns:
         ``[count, batch]``.
     """
-    return values.new_full((count, values.shape[1]), floor).index_reduce_(0, segments, values, "amax")
+    # index_reduce_ would take the segments as they are, but CUDA refuses it in deterministic mode.
+    index = segments.unsqueeze(1).expand_as(values)
+    return values.new_full((count, values.shape[1]), floor).scatter_reduce_(0, index, values, "amax")
+
+
+def _group_max(log_p: Tensor, groups: Bags) -> Tensor:
+    """Take the ``[groups, batch]`` maximum of each group's items, which is false for an empty group."""
+    # On several CPU threads, `segment_max` first sorts its index, which costs more than padding a small table does.
+    if 0 < groups.padded_size * log_p.shape[1] <= _MOST_PADDED_VALUES:
+        return log_p.index_select(0, groups.padded).view(-1, groups.count, log_p.shape[1]).amax(0)
+    return segment_max(log_p, groups.owners, groups.count, -torch.inf)
 
 
 def _count_distributions(log_holds: Tensor, log_fails: Tensor, distribution: Tensor) -> Iterator[Tensor]:

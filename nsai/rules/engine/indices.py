@@ -1,5 +1,6 @@
 """Constant index tensors: how a module holds them, and how they select and sum the rows of a table."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -46,6 +47,7 @@ class Bags:
         rows: ``[members]``, the row numbers of all bags, one bag after another.
         owners: ``[members]``, the bag that each of those belongs to.
         count: The number of bags.
+        padded_size: The length of `padded`. It is 0 if a bag is empty, and so cannot be padded.
     """
 
     def __init__(self, bags: Sequence[Sequence[int]], device: torch.device) -> None:
@@ -53,8 +55,16 @@ class Bags:
         self.rows = index_tensor(list(itertools.chain.from_iterable(bags)), device)
         self.owners = index_tensor(np.arange(len(bags)).repeat(sizes), device)
         self.count = len(bags)
+        self.padded_size = len(bags) * int(sizes.max(initial=0)) if sizes.all() else 0
+        self._sizes = sizes
         self._offsets = index_tensor(sizes.cumsum() - sizes, device)
         self._one_row_each = bool((sizes == 1).all())
+
+    @functools.cached_property
+    def padded(self) -> Tensor:
+        """List the rows as a flattened ``[largest size, bags]`` table, in which a smaller bag repeats its last row."""
+        places = np.minimum(np.arange(self._sizes.max())[:, None], self._sizes - 1)
+        return self.rows[(self._offsets + index_tensor(places, self.rows.device)).view(-1)]
 
     def sums(self, table: Tensor) -> Tensor:
         """Sum each bag's rows of a ``[rows, batch]`` table.
