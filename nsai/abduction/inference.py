@@ -1,19 +1,7 @@
-"""Exact inference on a batch of graphs: the forward-backward algorithm, and the Viterbi algorithm.
+"""Exact inference on a batch of graphs, by the forward-backward or the Viterbi algorithm of `nsai.logic.paths`.
 
 A reading z has the weight w(z) = ∏ᵢ w(i, zᵢ) over its slots i, which is the product of the edge weights along its path.
-Both algorithms make the same two passes over the layers:
-
-1. The backward pass computes β(u), the total weight of the paths from node u to ``END``. With β(END) = 1,
-
-       β(u) = Σ w(e)·β(v)   over the edges e from u to some v.
-
-   It also gives each edge its transition probability, P(e | u) = w(e)·β(v) / β(u). Viterbi takes the maximum in place
-   of the sum, and gives probability 1 to the best edge of each node.
-2. The forward pass starts with probability 1 at ``START``, and multiplies it along the edges. That gives the
-   probability that the path uses each edge. The marginal of a symbol in a slot is the sum over the edges that put
-   it there.
-
-The backward pass works in log space. The forward pass need not, because it only handles normalised probabilities.
+The marginal of a symbol in a slot is the total probability of the edges that put it there.
 """
 
 from collections.abc import Sequence
@@ -24,6 +12,7 @@ import torch
 from torch import Tensor
 
 from nsai.abduction.graph import END, NO_READING, SLOT, SOURCE, START, STEP, SYMBOL, TARGET, Graph
+from nsai.logic.paths import Layer, LayeredGraph, spread, sum_product, viterbi
 from nsai.transfer import to_device
 
 
@@ -58,14 +47,6 @@ class _BatchedGraph(NamedTuple):
     nodes: int
 
 
-class _Layer(NamedTuple):
-    """The edges of one step. ``values`` is a view, so writing to it changes the tensor of all edges' values."""
-
-    values: Tensor
-    sources: Tensor
-    targets: Tensor
-
-
 @torch.no_grad()
 def infer(graphs: Sequence[Graph], log_weights: Tensor, hard: bool = False) -> Abduction:
     """Sum, or maximise, the weights of the readings that each example's graph accepts.
@@ -85,52 +66,18 @@ def infer(graphs: Sequence[Graph], log_weights: Tensor, hard: bool = False) -> A
     # One value per edge, which the passes overwrite in place: first log w(e), then P(e | source), at last P(e).
     values = log_weights.flatten().index_select(0, graph.weight_indices)
     sizes = graph.layer_sizes
-    layers = list(map(_Layer, values.split(sizes), graph.sources.split(sizes), graph.targets.split(sizes)))
+    sources = graph.sources.split(sizes)
+    layered = LayeredGraph(graph.sources, list(map(Layer, sources, graph.targets.split(sizes), sources)), sizes)
 
     log_beta = log_weights.new_full((graph.nodes,), -torch.inf)
     log_beta.index_fill_(0, graph.node_offsets + END, 0)
-    if hard:
-        _viterbi_backward(layers, values, graph.sources, log_beta)
-    else:
-        _sum_product_backward(layers, values, graph.sources, log_beta)
+    (viterbi if hard else sum_product)(layered, values, log_beta)
 
     start_nodes = graph.node_offsets + START
-    node_probs = torch.zeros_like(log_beta).index_fill_(0, start_nodes, 1)
-    for edge_probs, sources, targets in layers:
-        edge_probs.mul_(node_probs.gather(0, sources))
-        node_probs.scatter_add_(0, targets, edge_probs)
+    spread(layered, values, torch.zeros_like(log_beta).index_fill_(0, start_nodes, 1))
 
     posterior = log_weights.new_zeros(log_weights.numel()).scatter_add_(0, graph.weight_indices, values)
     return Abduction(posterior.view(log_weights.shape), log_beta.gather(0, start_nodes))
-
-
-def _sum_product_backward(layers: list[_Layer], values: Tensor, sources: Tensor, log_beta: Tensor) -> None:
-    """Fill ``log_beta`` by log-sum-exp, and turn ``values`` from log-weights into transition probabilities."""
-    # Log-sum-exp subtracts each node's maximum. That starts finite, or a dead end would give -inf - -inf = NaN.
-    maxima = torch.full_like(log_beta, torch.finfo(log_beta.dtype).min)
-    sums = torch.zeros_like(log_beta)
-    for scores, source, target in reversed(layers):
-        scores.add_(log_beta.gather(0, target))
-        shift = maxima.scatter_reduce_(0, source, scores, "amax").gather(0, source)
-        scores.sub_(shift).exp_()
-        sums.scatter_add_(0, source, scores)
-        log_beta.scatter_(0, source, sums.gather(0, source).log_().add_(shift))
-    # A node's best edge adds exp(0) = 1 to its sum, so the clamp changes only dead ends, where it avoids 0 / 0.
-    values.div_(sums.clamp_min_(1).gather(0, sources))
-
-
-def _viterbi_backward(layers: list[_Layer], values: Tensor, sources: Tensor, log_beta: Tensor) -> None:
-    """Fill ``log_beta`` by maximum, and set ``values`` to 1 on each node's best edge and to 0 on the others."""
-    for scores, source, target in reversed(layers):
-        scores.add_(log_beta.gather(0, target))
-        log_beta.scatter_reduce_(0, source, scores, "amax")
-    # Among tied edges the first wins, so that exactly one path is chosen.
-    no_edge = len(values)
-    edge_ids = torch.arange(len(values), dtype=torch.int32, device=values.device)  # MPS may have no int64 "amin"
-    is_best = (values == log_beta.gather(0, sources)) & (values > -torch.inf)
-    first_best = edge_ids.new_full(log_beta.shape, no_edge)
-    first_best.scatter_reduce_(0, sources, edge_ids.where(is_best, no_edge), "amin")
-    values.copy_(first_best.gather(0, sources) == edge_ids)
 
 
 def _batch_graphs(graphs: Sequence[Graph], log_weights: Tensor) -> _BatchedGraph:
