@@ -2,9 +2,7 @@
 
 A choice among k outcomes is encoded in ⌈log₂ k⌉ neighbouring BDD variables, as a binary search for the outcome. Each
 atom's BDD is built from those of its premises. At the end, the variables of each choice are folded back into one node.
-
-A cycle is solved like a system of linear equations. Its atoms become variables of their own. The least solution of a
-monotone equation ``x = f(x)`` is ``f(false)``, so each atom in turn is replaced by that in the remaining equations.
+`nsai.logic.cycles` solves the cycles.
 """
 
 import os
@@ -17,14 +15,16 @@ from oxidd.bdd import BDDFunction, BDDManager
 from oxidd.util import DDMemoryError
 
 from nsai.logic.boolean import Valuation
+from nsai.logic.cycles import solve_cycle
 from nsai.logic.diagram import FALSE, TRUE, Diagram
 from nsai.logic.ground import Component, GroundProgram, atom_of
 from nsai.logic.ordering import candidate_orders
 
 MAX_NODES = 2_000_000
 
-_FIRST_BUDGET = 20_000
-_BUDGET_GROWTH = 10
+_TRIAL_BUDGET = 200_000
+_FULL_ATTEMPTS = 3
+_SMALL = 20  # nodes
 _STACK_BYTES = 256 * 2**20
 
 # Each manager starts a worker thread, which stays idle here, and which would reserve a gigabyte for its stack.
@@ -38,7 +38,8 @@ class _OverBudgetError(Exception):
 def compile_diagram(program: GroundProgram, roots: Sequence[int], max_nodes: int = MAX_NODES) -> Diagram | None:
     """Compile some literals of a ground program into one diagram.
 
-    Several orders of the choices are tried under a small budget, which then grows until one of them fits.
+    Several orders of the choices are tried under a small budget, and the smallest diagram is kept. If none fits, the
+    orders that got furthest are tried under the whole budget.
 
     Args:
         program: The ground program. Only the part that the roots depend on is read.
@@ -65,36 +66,31 @@ def _search_orders(program: GroundProgram, roots: Sequence[int], max_nodes: int)
     components = program.components(roots)
     orders = candidate_orders(program, components, roots)
     size = sum(len(rule.body) + 1 for atoms, _ in components for atom in atoms for rule in program.rules[atom])
-    budget = min(_FIRST_BUDGET + 4 * size, max_nodes)
-    while True:
-        best = None
-        for order in orders:
-            diagram = _compile(program, components, roots, order, budget)
-            if diagram is not None and (best is None or diagram.edge_count < best.edge_count):
-                best = diagram
-                if best.node_count <= 2 * len(order) + len(roots):  # no other order could gain much
-                    return best
-        if best is not None or budget == max_nodes:
-            return best
-        budget = min(budget * _BUDGET_GROWTH, max_nodes)
-
-
-def _compile(
-    program: GroundProgram, components: Sequence[Component], roots: Sequence[int], order: Sequence[int], budget: int
-) -> Diagram | None:
-    try:
+    budget = min(_TRIAL_BUDGET + 4 * size, max_nodes)
+    diagrams, progress = [], []
+    for order in orders:
         compiler = _Compiler(program, order, budget)
-        return compiler.fold(compiler.compile(components, roots))
-    except (_OverBudgetError, DDMemoryError):
-        return None
+        if (diagram := compiler.compile(components, roots)) is not None:
+            diagrams.append(diagram)
+            if diagram.node_count <= _SMALL + 2 * len(order) + len(roots):  # no other order could gain much
+                break
+        progress.append(compiler.steps)
+    if diagrams or budget == max_nodes:
+        return min(diagrams, key=lambda diagram: diagram.edge_count, default=None)
+
+    for _, order in sorted(zip(progress, orders, strict=True), key=lambda trial: -trial[0])[:_FULL_ATTEMPTS]:
+        if (diagram := _Compiler(program, order, max_nodes).compile(components, roots)) is not None:
+            return diagram
+    return None
 
 
 class _Compiler:
-    """One attempt to compile, under one order of the choices."""
+    """One attempt to compile, under one order of the choices. ``steps`` counts how far it got."""
 
     def __init__(self, program: GroundProgram, order: Sequence[int], budget: int) -> None:
         self._program = program
         self._budget = budget
+        self.steps = 0
         self._manager = BDDManager(budget * 5 // 4 + 1024, min(budget, 2**20) + 1024, 1)
         self._valuation = Valuation(self._manager.false())
         self._first_variables = {}  # of each choice
@@ -104,30 +100,36 @@ class _Compiler:
             self._choices += [choice] * (len(program.choices[choice]) - 1).bit_length()
         self._manager.add_vars(len(self._choices))
 
-    def compile(self, components: Sequence[Component], roots: Sequence[int]) -> list[BDDFunction]:
-        """Build the BDD of each root."""
-        program, values = self._program, self._valuation.values
+    def compile(self, components: Sequence[Component], roots: Sequence[int]) -> Diagram | None:
+        """Build the diagram, or return ``None`` if the budget is spent first."""
+        try:
+            return self._fold(self._build(components, roots))
+        except (_OverBudgetError, DDMemoryError):
+            return None
+
+    def _build(self, components: Sequence[Component], roots: Sequence[int]) -> list[BDDFunction]:
+        program, valuation = self._program, self._valuation
         # A cycle need not be solved for the atoms that nothing outside of it reads.
         read_from_outside = set(map(atom_of, roots))
         for atoms, _ in components:
             read_from_outside |= {other for atom in atoms for other in program.dependencies(atom)}.difference(atoms)
-        self._manager.add_vars(max((len(atoms) for atoms, cyclic in components if cyclic), default=0))
         for atoms, cyclic in components:
             if cyclic:
-                self._solve_cycle(atoms, read_from_outside)
+                solve_cycle(program, atoms, read_from_outside, valuation, self._count_step)
             elif atoms[0] in program.outcomes:
-                values[atoms[0]] = self._outcome(*program.outcomes[atoms[0]])
+                valuation.values[atoms[0]] = self._outcome(*program.outcomes[atoms[0]])
             else:
-                values[atoms[0]] = self._valuation.derive(program.rules[atoms[0]])
-            self._require_budget()
-        functions = list(map(self._valuation.literal, roots))
-        self._require_budget()
+                valuation.values[atoms[0]] = valuation.derive(program.rules[atoms[0]])
+            self._count_step()
+        functions = list(map(valuation.literal, roots))
+        self._count_step()
         return functions
 
-    def _require_budget(self) -> None:
+    def _count_step(self) -> None:
         # oxidd collects garbage in the background once it is nearly full, which is only after the budget is spent.
         if self._manager.approx_num_inner_nodes() > self._budget or self._manager.gc_count():
             raise _OverBudgetError
+        self.steps += 1
 
     def _outcome(self, choice: int, column: int) -> BDDFunction:
         columns, variable = self._program.choices[choice], self._first_variables[choice]
@@ -138,44 +140,7 @@ class _Compiler:
             columns, variable = first if column in first else second, variable + 1
         return function
 
-    def _solve_cycle(self, atoms: Sequence[int], wanted: set[int]) -> None:
-        """Give the wanted atoms of a cycle their least fixed point, by Gaussian elimination."""
-        values = self._valuation.values
-        variables = {atom: len(self._choices) + number for number, atom in enumerate(atoms)}  # below all choices
-        values.update((atom, self._manager.var(variable)) for atom, variable in variables.items())
-        equations = {}
-        for atom in atoms:
-            equations[atom] = self._valuation.derive(self._program.rules[atom])
-            self._require_budget()
-        premises = {atom: variables.keys() & self._program.dependencies(atom) for atom in atoms}
-        users: dict[int, set[int]] = {atom: set() for atom in atoms}
-        for atom in atoms:
-            for premise in premises[atom]:
-                users[premise].add(atom)
-
-        def replace(atom: int, replacements: dict[int, BDDFunction]) -> None:
-            pairs = [(variables[other], function) for other, function in replacements.items()]
-            equations[atom] = equations[atom].substitute(BDDFunction.make_substitution(pairs))
-            self._require_budget()
-
-        # Going upwards through the order, each step builds on top of the nodes that the earlier steps made.
-        order = sorted(atoms, key=lambda atom: (atom in wanted, -(equations[atom].node_level() or 0)))
-        for atom in order:
-            if atom in premises[atom]:
-                replace(atom, {atom: self._valuation.false})
-                premises[atom].remove(atom)
-                users[atom].remove(atom)
-            for user in sorted(users[atom]):
-                replace(user, {atom: equations[atom]})
-                premises[user] = premises[user] - {atom} | premises[atom]
-            for premise in premises[atom]:
-                users[premise] = users[premise] - {atom} | users[atom]
-        for atom in reversed(order):
-            if atom in wanted:
-                replace(atom, {premise: equations[premise] for premise in premises[atom]})
-                values[atom] = equations[atom]
-
-    def fold(self, functions: Sequence[BDDFunction]) -> Diagram:
+    def _fold(self, functions: Sequence[BDDFunction]) -> Diagram:
         """Turn BDDs into a diagram whose nodes test whole choices."""
         choices = self._program.choices
         numbers = {self._valuation.false: FALSE, self._valuation.true: TRUE}
@@ -201,7 +166,7 @@ class _Compiler:
         return Diagram(sources, targets, columns_of_edges, np.array(heights), np.array(roots, dtype=np.int64), owners)
 
     def _children(self, function: BDDFunction, columns: range, variable: int) -> Iterator[tuple[range, BDDFunction]]:
-        """Follow the binary search for one choice's outcome, from ``variable`` on, and yield where each outcome ends."""
+        """Follow the binary search for one choice's outcome, from ``variable`` on, and yield where each ends."""
         top = function.node_var()
         if len(columns) == 1 or top is None or self._choices[top] != self._choices[variable]:
             yield columns, function

@@ -94,7 +94,11 @@ class _Edges:
         sizes = np.unique(ranks[edges[0]], return_counts=True)[1].tolist()
         nodes = edges[0, np.diff(edges[0], prepend=-1) != 0]
         node_counts = np.unique(ranks[nodes], return_counts=True)[1].tolist()
-        parts = self.sources.split(sizes), self.targets.split(sizes), torch.from_numpy(nodes).to(device).split(node_counts)
+        parts = (
+            self.sources.split(sizes),
+            self.targets.split(sizes),
+            torch.from_numpy(nodes).to(device).split(node_counts),
+        )
         self.graph = LayeredGraph(self.sources, list(map(Layer, *parts)), sizes)
         self._node_count, self._end = len(ranks), end
 

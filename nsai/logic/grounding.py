@@ -204,7 +204,9 @@ class _Builder:
         self.choices = [choices[key] for key in keys]
         outcomes = {key: ground_program.add_choice(len(choices[key].probabilities)) for key in keys}
         for head, body, clause, key in rules:
-            ground_program.add_rule(head, body if key is None else [*body, outcomes[key][clause.outcome]], source=clause)
+            ground_program.add_rule(
+                head, body if key is None else [*body, outcomes[key][clause.outcome]], source=clause
+            )
 
     def _body(self, clause: Clause, bindings: Bindings) -> list[int]:
         literals = []

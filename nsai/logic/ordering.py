@@ -57,7 +57,7 @@ def _depth_first(program: GroundProgram, heights: dict[int, int], starts: Sequen
         elif atom not in visited:
             visited.add(atom)
             premises = [other for other in program.dependencies(atom) if other in heights]
-            stack.extend(reversed(sorted(premises, key=heights.__getitem__)))
+            stack.extend(sorted(premises, key=heights.__getitem__)[::-1])
     return list(order)
 
 
@@ -109,6 +109,8 @@ def _related_groups(program: GroundProgram, heights: dict[int, int]) -> Iterator
             vertices[atom] = vertices.get(others[0], atom) if len(others) == 1 else atom
     for atom in heights:
         for rule in program.rules[atom]:
-            members = [other for other in (atom, *map(atom_of, rule.body)) if other in heights and other not in left_out]
+            members = [
+                other for other in (atom, *map(atom_of, rule.body)) if other in heights and other not in left_out
+            ]
             if atom not in left_out or len(members) <= _WIDE or len(program.rules[atom]) > 1:
                 yield list(dict.fromkeys(vertices[member] for member in members))

@@ -18,15 +18,15 @@ from nsai.io.text import read_text
 from nsai.logic.builtins import BUILTINS, LISTS
 from nsai.logic.syntax import Place, parse_statements
 from nsai.logic.terms import (
-    EMPTY_LIST,
     INFIX,
     Predicate,
     Struct,
     Term,
     Variable,
-    instance,
+    is_list,
     operands,
     split_list,
+    substitute,
     variables,
     written,
 )
@@ -222,7 +222,9 @@ class Program:
         for goal in goals:
             match goal:
                 case Struct(";", (_, _)):
-                    shared = [variable for variable in variables(goal) if variable in outer or occurrences[variable] > 1]
+                    shared = [
+                        variable for variable in variables(goal) if variable in outer or occurrences[variable] > 1
+                    ]
                     literals.append(Literal(self._helper(operands(goal, ";"), shared, place)))
                 case Struct("\\+", (negated,)):
                     # A variable that stands only under negations is local: `\+ edge(X,_)` means that X has no edge.
@@ -257,20 +259,23 @@ def _labelled_head(term: Term, place: Place) -> tuple[Term, Term]:
             place.refuse("a neural predicate must be the only head of its statement.")
         case Struct("::", (label, head)):
             return label, head
-    place.refuse(f"`{written(term)}` needs a probability, as each head of a disjunction does: `0.3::a; 0.5::b`.")
+        case _:
+            place.refuse(f"`{written(term)}` needs a probability, like every head of a disjunction: `0.3::a; 0.5::b`.")
 
 
 def _neural_heads(arguments: tuple[Term, ...], atom: Term, place: Place) -> tuple[list[Term], list[Term]]:
     """Expand ``nn(network, inputs, Output, values)::atom`` into a head and a label for each value."""
     match arguments:
-        case (Struct(_, ()), inputs) if split_list(inputs)[1] == EMPTY_LIST:
+        case (Struct(_, ()), inputs) if is_list(inputs):
             return [atom], [Struct("nn", arguments)]
-        case (Struct(_, ()), inputs, Variable() as output, domain) if isinstance(atom, Struct):
-            values, tail = split_list(domain)
-            if values and tail == split_list(inputs)[1] == EMPTY_LIST and output in variables(atom):
-                labels: list[Term] = [Struct("nn", (*arguments[:2], value)) for value in values]
-                return [instance(atom, {output: value}) for value in values], labels
-    place.refuse("write a neural predicate as `nn(network, [X], Y, [0,1,2])::digit(X,Y)` or `nn(network, [X])::on(X)`.")
+        case (Struct(_, ()), inputs, Variable() as output, Struct(".") as domain) if (
+            is_list(inputs) and is_list(domain) and output in variables(atom)
+        ):
+            values, _ = split_list(domain)
+            labels: list[Term] = [Struct("nn", (*arguments[:2], value)) for value in values]
+            return [substitute(atom, {output: value}) for value in values], labels
+        case _:
+            place.refuse("write a neural predicate as `nn(net,[X],Y,[0,1,2])::digit(X,Y)` or `nn(net,[X])::on(X)`.")
 
 
 def _without_start(label: Term) -> Term:

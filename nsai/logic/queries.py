@@ -97,7 +97,9 @@ def _written_probabilities(choice: Choice) -> list[float]:
         value = written_value(probability)
         if value is None:
             remedy = "Give it a start, as in `t(0.5)`," if isinstance(probability, Learned) else "Write it as a number,"
-            choice.annotation.place.refuse(f"the probability of `{head}` is not known yet. {remedy} or train the program.")
+            choice.annotation.place.refuse(
+                f"the probability of `{head}` is not known yet. {remedy} or train the program."
+            )
         values.append(value)
     if choice.probabilities[-1] is None:
         values.append(max(1 - math.fsum(values), 0))

@@ -90,6 +90,11 @@ def split_list(term: Term) -> tuple[list[Term], Term]:
     return items, term
 
 
+def is_list(term: Term) -> bool:
+    """Tell whether a term is a proper list."""
+    return split_list(term)[1] == EMPTY_LIST
+
+
 def operands(term: Term, operator: str) -> Iterator[Term]:
     """Yield the operands of a chain such as ``a, (b, c)`` from left to right. Any other term is its only operand."""
     stack = [term]

@@ -53,7 +53,7 @@ class Constants:
         self._terms: list[Term] = []
 
     def encode(self, term: Term) -> str | int:
-        """Give clingo's name for a constant or for a `Struct`'s name. An integer that clingo can hold stays as it is."""
+        """Give clingo's name for a constant or for a `Struct`'s name. An integer that clingo can hold is kept."""
         if isinstance(term, int) and term in _CLINGO_INTEGERS:
             return term
         constant = Struct(term.name) if isinstance(term, Struct) else term
@@ -185,7 +185,9 @@ class Translation:
         name = f"{written(Struct(goal.name))}/{len(goal.args)}"
         if goal.name in UNSUPPORTED:
             return f"{name} is not supported. Programs have no cuts, side effects or goals that are computed."
-        known = [f"{name}/{arity}" for name, arity in [*self._program.clauses, *BUILTINS] if not is_helper(Struct(name))]
+        known = [
+            f"{name}/{arity}" for name, arity in [*self._program.clauses, *BUILTINS] if not is_helper(Struct(name))
+        ]
         return f"{name} has no clauses.{suggestion(name, known, 0.75)}"
 
     def _refuse(self, step: str, place: Place, cause: str) -> None:
