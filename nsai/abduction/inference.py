@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from nsai.abduction.graph import END, NO_READING, SLOT, SOURCE, START, STEP, SYMBOL, TARGET, Graph
-from nsai.logic.paths import Layer, LayeredGraph, spread, sum_product, viterbi
+from nsai.logic.paths import Layer, LayeredGraph, Paths
 from nsai.transfer import to_device
 
 
@@ -66,15 +66,18 @@ def infer(graphs: Sequence[Graph], log_weights: Tensor, hard: bool = False) -> A
     # One value per edge, which the passes overwrite in place: first log w(e), then P(e | source), at last P(e).
     values = log_weights.flatten().index_select(0, graph.weight_indices)
     sizes = graph.layer_sizes
-    sources = graph.sources.split(sizes)
-    layered = LayeredGraph(graph.sources, list(map(Layer, sources, graph.targets.split(sizes), sources)), sizes)
+    sources, targets = graph.sources.split_with_sizes(sizes), graph.targets.split_with_sizes(sizes)
+    paths = Paths(LayeredGraph(graph.sources, list(map(Layer, sources, targets, sources)), sizes), values)
 
     log_beta = log_weights.new_full((graph.nodes,), -torch.inf)
     log_beta.index_fill_(0, graph.node_offsets + END, 0)
-    (viterbi if hard else sum_product)(layered, values, log_beta)
+    if hard:
+        paths.viterbi(log_beta)
+    else:
+        paths.sum_product(log_beta)
 
     start_nodes = graph.node_offsets + START
-    spread(layered, values, torch.zeros_like(log_beta).index_fill_(0, start_nodes, 1))
+    paths.spread(torch.zeros_like(log_beta).index_fill_(0, start_nodes, 1))
 
     posterior = log_weights.new_zeros(log_weights.numel()).scatter_add_(0, graph.weight_indices, values)
     return Abduction(posterior.view(log_weights.shape), log_beta.gather(0, start_nodes))

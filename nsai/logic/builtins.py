@@ -143,6 +143,8 @@ member(X, [_|Rest]) :- member(X, Rest).
 memberchk(X, List) :- ground(X), member(X, List).
 append([], List, List).
 append([X|Front], Back, [X|Whole]) :- append(Front, Back, Whole).
+append([], []).
+append([First|Rest], Whole) :- append(Rest, Back), append(First, Back, Whole).
 select(X, [X|Rest], Rest).
 select(X, [Y|Rest], [Y|Others]) :- select(X, Rest, Others).
 permutation([], []).

@@ -62,7 +62,7 @@ def ground_choice(annotation: Annotation, bindings: Bindings) -> Choice:
     probabilities = [_probability(label, head, annotation.place) for label, head in zip(labels, heads, strict=True)]
     total = math.fsum(filter(None, map(written_value, probabilities)))
     if total > 1 + _EXCESS:
-        annotation.place.refuse(f"the probabilities of a disjunction add up to {total:g}, which is over 1.")
+        raise annotation.place.error(f"the probabilities of a disjunction add up to {total:g}, which is over 1.")
     is_softmax = isinstance(labels[0], Struct) and labels[0].predicate == ("nn", 3)
     is_complete = total > 1 - _ROUNDING and all(isinstance(probability, float) for probability in probabilities)
     return Choice(heads, tuple(probabilities) if is_softmax or is_complete else (*probabilities, None), annotation)
@@ -88,7 +88,7 @@ def _number(expression: Term, place: Place) -> float:
     try:
         value = evaluate(expression)
     except EvaluationError as error:
-        place.refuse(f"{error}, so `{written(expression)}` is not a probability.")
+        raise place.error(f"{error}, so `{written(expression)}` is not a probability.") from None
     if not -_ROUNDING <= value <= 1 + _ROUNDING:
-        place.refuse(f"the probability {written(expression)} is not between 0 and 1.")
+        raise place.error(f"the probability {written(expression)} is not between 0 and 1.")
     return float(min(max(value, 0), 1))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from nsai.logic.diagram import TRUE, Diagram
-from nsai.logic.paths import Layer, LayeredGraph, first_in_group, spread, sum_product, viterbi
+from nsai.logic.paths import Layer, LayeredGraph, Paths, first_in_group
 
 
 class Posterior(NamedTuple):
@@ -58,9 +58,9 @@ class Evaluator:
         """Give each outcome's probability, given that a root is true. ``roots`` is ``[batch]``: each row's root."""
         log_probabilities, indices = self._prepare(log_probabilities)
         table = log_probabilities.T
-        values, log_beta = indices.downwards.start(table)
-        sum_product(indices.downwards.graph, values, log_beta)
-        return indices.condition(values, log_beta, roots, prior=table.exp())
+        paths, log_beta = indices.downwards.start(table)
+        paths.sum_product(log_beta)
+        return indices.condition(paths, log_beta, roots, prior=table.exp())
 
     @torch.no_grad()
     def most_probable(self, log_probabilities: Tensor, roots: Tensor) -> Posterior:
@@ -69,12 +69,12 @@ class Evaluator:
         table = log_probabilities.T
         # A path takes the likeliest outcome of each choice that it skips. Dividing by that makes skipping free.
         maxima = table.new_full((indices.choice_count, table.shape[1]), -torch.inf)
-        maxima.scatter_reduce_(0, indices.choices[:, None].expand_as(table), table, "amax")
-        table = table - maxima.index_select(0, indices.choices)
-        values, log_beta = indices.downwards.start(table)
-        viterbi(indices.downwards.graph, values, log_beta)
-        likeliest = first_in_group(table == 0, indices.choices, indices.choice_count).to(table.dtype)
-        world, relative = indices.condition(values, log_beta, roots, prior=likeliest)
+        choices = indices.choices[:, None].expand_as(table)
+        table = table - maxima.scatter_reduce_(0, choices, table, "amax").gather(0, choices)
+        paths, log_beta = indices.downwards.start(table)
+        paths.viterbi(log_beta)
+        likeliest = first_in_group(table == 0, choices, maxima.shape).to(table.dtype)
+        world, relative = indices.condition(paths, log_beta, roots, prior=likeliest)
         return Posterior(world, relative + maxima.sum(dim=0))
 
     def _prepare(self, inputs: Tensor) -> tuple[Tensor, "_Indices"]:
@@ -102,11 +102,11 @@ class _Edges:
         self.graph = LayeredGraph(self.sources, list(map(Layer, *parts)), sizes)
         self._node_count, self._end = len(ranks), end
 
-    def start(self, table: Tensor) -> tuple[Tensor, Tensor]:
-        """From ``[columns, batch]`` log-weights, make the edges' values and the nodes' log β for a backward pass."""
+    def start(self, table: Tensor) -> tuple[Paths, Tensor]:
+        """From ``[columns, batch]`` log-weights, prepare a backward pass and its table of log β."""
         log_beta = table.new_full((self._node_count, table.shape[1]), -torch.inf)
         log_beta[self._end] = 0
-        return table.contiguous().index_select(0, self.columns), log_beta
+        return Paths(self.graph, table.contiguous().index_select(0, self.columns)), log_beta
 
 
 class _Indices:
@@ -133,11 +133,11 @@ class _Indices:
         """Add up ``[edges, batch]`` values into ``[outcomes, batch]``."""
         return values.new_zeros(len(self.choices), values.shape[1]).index_add_(0, self.downwards.columns, values)
 
-    def condition(self, transitions: Tensor, log_beta: Tensor, roots: Tensor, prior: Tensor) -> Posterior:
+    def condition(self, paths: Paths, log_beta: Tensor, roots: Tensor, prior: Tensor) -> Posterior:
         """Follow the transitions from each row's root. A choice that a path skips keeps its ``prior``."""
         starts = self.roots.index_select(0, roots)[None]  # [1, batch]
-        spread(self.downwards.graph, transitions, torch.zeros_like(log_beta).scatter_(0, starts, 1))
-        on_path = self.sum_by_outcome(transitions)
+        paths.spread(torch.zeros_like(log_beta).scatter_(0, starts, 1))
+        on_path = self.sum_by_outcome(paths.values)
         tested = on_path.new_zeros(self.choice_count, len(roots)).index_add_(0, self.choices, on_path)
         outcomes = on_path + prior * (1 - tested).clamp_min(0).index_select(0, self.choices)
         log_probability = log_beta.gather(0, starts)[0]
@@ -154,9 +154,9 @@ class _FromLogs(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, log_probabilities: Tensor, indices: _Indices) -> Tensor:
-        transitions, log_beta = indices.downwards.start(log_probabilities.T)
-        sum_product(indices.downwards.graph, transitions, log_beta)
-        context.save_for_backward(transitions)
+        paths, log_beta = indices.downwards.start(log_probabilities.T)
+        paths.sum_product(log_beta)
+        context.save_for_backward(paths.values)
         context.indices, context.node_count = indices, len(log_beta)
         return log_beta.index_select(0, indices.roots).T.contiguous()
 
@@ -165,7 +165,7 @@ class _FromLogs(torch.autograd.Function):
         _require_first_order()
         indices, flows = context.indices, context.saved_tensors[0].clone()
         mass = flows.new_zeros(context.node_count, len(gradient)).index_add_(0, indices.roots, gradient.T)
-        spread(indices.downwards.graph, flows, mass)
+        Paths(indices.downwards.graph, flows).spread(mass)
         return indices.sum_by_outcome(flows).T, None
 
 
@@ -178,8 +178,8 @@ class _FromProbabilities(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, probabilities: Tensor, indices: _Indices, log: bool) -> Tensor:
         table = probabilities.T.clamp_min(0).log()  # 1 - p - q may be below 0 by rounding
-        values, log_beta = indices.downwards.start(table)
-        sum_product(indices.downwards.graph, values, log_beta)
+        paths, log_beta = indices.downwards.start(table)
+        paths.sum_product(log_beta)
         context.save_for_backward(table, log_beta)
         context.indices, context.log = indices, log
         results = log_beta.index_select(0, indices.roots).T.contiguous()
@@ -194,8 +194,8 @@ class _FromProbabilities(torch.autograd.Function):
         if context.log:
             log_roots = log_beta.index_select(0, indices.roots).repeat(1, 2)
             seeds = (seeds - log_roots).where(log_roots > -torch.inf, -torch.inf)
-        values, log_alpha = indices.upwards.start(torch.cat([table.repeat(1, 2), seeds]))
-        sum_product(indices.upwards.graph, values, log_alpha)
+        paths, log_alpha = indices.upwards.start(torch.cat([table.repeat(1, 2), seeds]))
+        paths.sum_product(log_alpha)
         edges = indices.downwards
         log_alphas = log_alpha.index_select(0, edges.sources).unflatten(1, (2, len(gradient)))  # [edges, 2, batch]
         positive, negative = log_alphas.add_(log_beta.index_select(0, edges.targets)[:, None]).exp_().unbind(1)

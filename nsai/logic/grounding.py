@@ -112,7 +112,7 @@ class _Grounder:
     def refuse(self, number: clingo.Symbol, _dummy: clingo.Symbol) -> None:
         """``@refuse``: report the mistake that grounding has reached."""
         place, cause = self._translation.mistakes[number.number]
-        place.refuse(cause)
+        raise place.error(cause)
 
     def is_refuted(self, goal: clingo.Symbol, _dummy: clingo.Symbol) -> clingo.Symbol:
         """``@is_refuted``: give 1 if a certain goal is known to be false."""
@@ -125,7 +125,7 @@ class _Grounder:
         try:
             candidates = list(itertools.islice(BUILTINS[goal.predicate].solve(*goal.args), self._max_atoms + 1))
         except EvaluationError as error:
-            place.refuse(f"{error}, in `{literal.goal}`.")
+            raise place.error(f"{error}, in `{literal.goal}`.") from None
         if len(candidates) > self._max_atoms:
             self._atoms_left = -1
             self._require_budget()

@@ -18,7 +18,7 @@ Values are ``[edges]`` or ``[nodes]`` for the disjoint union of a batch's graphs
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -41,70 +41,76 @@ class LayeredGraph(NamedTuple):
     layer_sizes: list[int]  # the number of edges in each layer
 
 
-def sum_product(graph: LayeredGraph, values: Tensor, log_beta: Tensor) -> None:
-    """Run the backward pass by log-sum-exp, in place.
+class Paths:
+    """One batch's passes through a graph: first `sum_product` or `viterbi`, then `spread`. All work in place.
 
     Args:
         graph: The graph.
-        values: The edges' log-weights, which become their transition probabilities.
-        log_beta: 0 at the ends and ``-inf`` at the other nodes, which get their log β.
+        values: One per edge: first log w(e), then P(e | source), and at last the mass that flows along the edge.
     """
-    # Log-sum-exp subtracts each node's maximum. That starts finite, or a dead end would give -inf - -inf = NaN.
-    maxima = torch.full_like(log_beta, torch.finfo(log_beta.dtype).min)
-    sums = torch.zeros_like(log_beta)
-    for scores, (sources, targets, nodes) in reversed(_by_layer(graph, values)):
-        scores.add_(log_beta.index_select(0, targets))
-        owners = _beside(sources, scores)
-        shift = maxima.scatter_reduce_(0, owners, scores, "amax").index_select(0, sources)
-        sums.scatter_add_(0, owners, _exp_(scores.sub_(shift)))
-        if nodes is not sources:
-            shift = maxima.index_select(0, nodes)
-        totals = sums.index_select(0, nodes).log_().add_(shift)
-        log_beta.scatter_(0, _beside(nodes, totals), totals)
-    # A node's best edge adds exp(0) = 1 to its sum, so the clamp changes only dead ends, where it avoids 0 / 0.
-    values.div_(sums.clamp_min_(1).index_select(0, graph.sources))
+
+    def __init__(self, graph: LayeredGraph, values: Tensor) -> None:
+        self.values = values
+        self._sources = graph.sources
+        self._exp_: Callable[[Tensor], Tensor] = Tensor.exp_
+        layers = graph.layers
+        if values.ndim > 1:
+            self._sources = _beside(graph.sources, values)
+            self._exp_ = _exp_by_exp2_
+            layers = [Layer(*(_beside(indices, values) for indices in layer)) for layer in layers]
+        self._layers = list(zip(values.split_with_sizes(graph.layer_sizes), layers, strict=True))
+
+    def sum_product(self, log_beta: Tensor) -> None:
+        """Run the backward pass by log-sum-exp. ``log_beta`` starts as 0 at the ends, and ``-inf`` at other nodes."""
+        # Log-sum-exp subtracts each node's maximum. That starts finite, or a dead end would give -inf - -inf = NaN.
+        maxima = torch.full_like(log_beta, torch.finfo(log_beta.dtype).min)
+        sums = torch.zeros_like(log_beta)
+        for scores, (sources, targets, nodes) in reversed(self._layers):
+            scores.add_(log_beta.gather(0, targets))
+            shift = maxima.scatter_reduce_(0, sources, scores, "amax").gather(0, sources)
+            sums.scatter_add_(0, sources, self._exp_(scores.sub_(shift)))
+            if nodes is not sources:
+                shift = maxima.gather(0, nodes)
+            log_beta.scatter_(0, nodes, sums.gather(0, nodes).log_().add_(shift))
+        # A node's best edge adds exp(0) = 1 to its sum, so the clamp changes only dead ends, where it avoids 0 / 0.
+        self.values.div_(sums.clamp_min_(1).gather(0, self._sources))
+
+    def viterbi(self, log_beta: Tensor) -> None:
+        """Do as `sum_product` does, by maximum. Each node's best edge gets probability 1."""
+        for scores, (sources, targets, _) in reversed(self._layers):
+            scores.add_(log_beta.gather(0, targets))
+            log_beta.scatter_reduce_(0, sources, scores, "amax")
+        is_best = (self.values == log_beta.gather(0, self._sources)) & (self.values > -torch.inf)
+        self.values.copy_(first_in_group(is_best, self._sources, log_beta.shape))
+
+    def spread(self, node_mass: Tensor) -> None:
+        """Run the forward pass. ``node_mass`` has what starts at each node, and gains what arrives there."""
+        for flows, (sources, targets, _) in self._layers:
+            flows.mul_(node_mass.gather(0, sources))
+            node_mass.scatter_add_(0, targets, flows)
 
 
-def viterbi(graph: LayeredGraph, values: Tensor, log_beta: Tensor) -> None:
-    """Do as `sum_product` does, by maximum. ``values`` becomes 1 on each node's best edge, and 0 on the others."""
-    for scores, (sources, targets, _) in reversed(_by_layer(graph, values)):
-        scores.add_(log_beta.index_select(0, targets))
-        log_beta.scatter_reduce_(0, _beside(sources, scores), scores, "amax")
-    is_best = (values == log_beta.index_select(0, graph.sources)) & (values > -torch.inf)
-    values.copy_(first_in_group(is_best, graph.sources, len(log_beta)))
-
-
-def spread(graph: LayeredGraph, values: Tensor, node_mass: Tensor) -> None:
-    """Run the forward pass, in place.
+def first_in_group(mask: Tensor, groups: Tensor, shape: Sequence[int]) -> Tensor:
+    """Keep only the first true row of each group, which breaks ties.
 
     Args:
-        graph: The graph.
-        values: The edges' transition probabilities, which become the mass that flows along each.
-        node_mass: The mass that starts at each node, to which the mass that arrives there is added.
+        mask: ``[rows]`` or ``[rows, batch]``.
+        groups: The group of each element of ``mask``.
+        shape: ``[groups]`` or ``[groups, batch]``.
     """
-    for flows, (sources, targets, _) in _by_layer(graph, values):
-        flows.mul_(node_mass.index_select(0, sources))
-        node_mass.scatter_add_(0, _beside(targets, flows), flows)
-
-
-def first_in_group(mask: Tensor, groups: Tensor, group_count: int) -> Tensor:
-    """Keep only the first true row of each group, which breaks ties. ``groups`` has each row's group."""
-    rows = _beside(torch.arange(len(mask), dtype=torch.int32, device=mask.device), mask)  # MPS has no int64 "amin"
-    first = rows.new_full((group_count, *mask.shape[1:]), len(mask))
-    first.scatter_reduce_(0, _beside(groups, mask), rows.where(mask, len(mask)), "amin")
-    return first.index_select(0, groups) == rows
-
-
-def _by_layer(graph: LayeredGraph, values: Tensor) -> list[tuple[Tensor, Layer]]:
-    """Pair each layer with a view of its edges' values."""
-    return list(zip(values.split(graph.layer_sizes), graph.layers, strict=True))
+    no_row = mask.shape[0]
+    rows = torch.arange(no_row, dtype=torch.int32, device=mask.device)  # MPS may have no int64 "amin"
+    if mask.ndim > 1:
+        rows = _beside(rows, mask)
+    first = rows.new_full(shape, no_row).scatter_reduce_(0, groups, rows.where(mask, no_row), "amin")
+    return first.gather(0, groups) == rows
 
 
 def _beside(indices: Tensor, values: Tensor) -> Tensor:
-    """Repeat ``[rows]`` indices along the batch dimension of ``values``, if it has one."""
-    return indices if values.ndim == 1 else indices[:, None].expand_as(values)
+    """Repeat indices along the batch dimension of ``values``, as a view."""
+    return indices.unsqueeze(1).expand(-1, values.shape[1])
 
 
-def _exp_(values: Tensor) -> Tensor:
-    """Exponentiate in place. On a CPU, ``exp2`` is several times faster on a batch, most of all where it has -inf."""
-    return values.exp_() if values.ndim == 1 else values.mul_(1 / math.log(2)).exp2_()
+def _exp_by_exp2_(values: Tensor) -> Tensor:
+    """Exponentiate in place. On a CPU, this is several times faster than ``exp_`` where many values are -inf."""
+    return values.mul_(1 / math.log(2)).exp2_()

@@ -35,9 +35,8 @@ INPUT = Struct("$input")
 """The label of a fact whose probability the caller supplies with each example."""
 
 _DUMMY = Variable("$dummy")
-_NEGATIONS = {"\\+", "not"}
 _QUESTIONS = {("query", 1), ("evidence", 1), ("evidence", 2)}
-_RESERVED = {*BUILTINS, *_QUESTIONS, ("\\+", 1), ("not", 1), (".", 2)} | {
+_RESERVED = {*_QUESTIONS, ("\\+", 1), ("not", 1), (".", 2)} | {
     (name, 2) for name, operator in INFIX.items() if operator.priority >= 600
 }
 
@@ -92,6 +91,14 @@ def is_helper(atom: Struct) -> bool:
     return atom.name.startswith("$")
 
 
+def without_negation(term: Term) -> tuple[Term, bool]:
+    """Take a leading ``\\+`` or ``not`` off a term, and tell whether it had one."""
+    match term:
+        case Struct("\\+" | "not", (negated,)):
+            return negated, True
+    return term, False
+
+
 def read_program(path: Path, encoding: str | None = None) -> "Program":
     """Read a program from a file."""
     return Program(read_text(path, encoding), str(path))
@@ -122,7 +129,7 @@ class Program:
                     case Struct(":-", (Struct("use_module", (Struct("library", (Struct("lists", ()),)),)),)):
                         lists_place = place
                     case Struct(":-", (directive,)):
-                        place.refuse(
+                        raise place.error(
                             f"the directive `{written(directive)}` is not supported. "
                             "The only one is `:- use_module(library(lists)).`"
                         )
@@ -131,7 +138,7 @@ class Program:
                     case _:
                         self._add_statement(statement, None, place)
             except RecursionError:
-                place.refuse("a term is nested too deeply.")
+                raise place.error("a term is nested too deeply.") from None
         if lists_place:
             for predicate, clauses in Program(LISTS).clauses.items():
                 self.clauses.setdefault(predicate, [replace(clause, place=lists_place) for clause in clauses])
@@ -198,10 +205,13 @@ class Program:
 
     def _head(self, head: Term, place: Place) -> Struct:
         """Check a head, and return the atom that its clause defines."""
-        negated = isinstance(head, Struct) and head.name in _NEGATIONS and len(head.args) == 1
-        atom = head.args[0] if isinstance(head, Struct) and negated else head
+        atom, negated = without_negation(head)
+        if isinstance(atom, Struct) and atom.predicate in BUILTINS:
+            raise place.error(f"{atom.name}/{len(atom.args)} is built in. Give your predicate another name.")
         if not isinstance(atom, Struct) or atom.predicate in _RESERVED or is_helper(atom):
-            place.refuse(f"`{written(atom)}` cannot be a head. A head is a predicate of your own, such as `edge(a,b)`.")
+            raise place.error(
+                f"`{written(atom)}` cannot be a head. A head is a predicate of your own, such as `edge(a,b)`."
+            )
         if not negated:
             return atom
         if atom.predicate not in self._contested:
@@ -256,11 +266,13 @@ def _side(side: str, atom: Struct) -> Struct:
 def _labelled_head(term: Term, place: Place) -> tuple[Term, Term]:
     match term:
         case Struct("::", (Struct("nn"), _)):
-            place.refuse("a neural predicate must be the only head of its statement.")
+            raise place.error("a neural predicate must be the only head of its statement.")
         case Struct("::", (label, head)):
             return label, head
         case _:
-            place.refuse(f"`{written(term)}` needs a probability, like every head of a disjunction: `0.3::a; 0.5::b`.")
+            raise place.error(
+                f"`{written(term)}` needs a probability, like every head of a disjunction: `0.3::a; 0.5::b`."
+            )
 
 
 def _neural_heads(arguments: tuple[Term, ...], atom: Term, place: Place) -> tuple[list[Term], list[Term]]:
@@ -275,7 +287,9 @@ def _neural_heads(arguments: tuple[Term, ...], atom: Term, place: Place) -> tupl
             labels: list[Term] = [Struct("nn", (*arguments[:2], value)) for value in values]
             return [substitute(atom, {output: value}) for value in values], labels
         case _:
-            place.refuse("write a neural predicate as `nn(net,[X],Y,[0,1,2])::digit(X,Y)` or `nn(net,[X])::on(X)`.")
+            raise place.error(
+                "write a neural predicate as `nn(net,[X],Y,[0,1,2])::digit(X,Y)` or `nn(net,[X])::on(X)`."
+            )
 
 
 def _without_start(label: Term) -> Term:
@@ -301,7 +315,7 @@ def _conjuncts(body: Term, place: Place) -> Iterator[Struct]:
             case Struct() if not is_helper(goal):
                 yield goal
             case _:
-                place.refuse(f"`{written(goal)}` cannot be a goal. Name a predicate, such as `edge(X,Y)`.")
+                raise place.error(f"`{written(goal)}` cannot be a goal. Name a predicate, such as `edge(X,Y)`.")
 
 
 def _visible_variables(body: Term) -> dict[Variable, None]:

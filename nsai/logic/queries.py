@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from nsai.logic.compilation import MAX_NODES, compile_diagram
 from nsai.logic.diagram import Diagram
 from nsai.logic.ground import GroundProgram, NegativeCycleError
 from nsai.logic.grounding import MAX_ATOMS, ground
-from nsai.logic.program import Clause, Program, Question, is_helper
+from nsai.logic.program import Clause, Program, Question, is_helper, without_negation
 from nsai.logic.sampling import SAMPLES, Sampler
 from nsai.logic.terms import Struct, Term, instance, unify, written
 
@@ -39,24 +39,27 @@ def answer_queries(
         seed: The seed of those samples.
     """
     questions = list(_instances(program, max_atoms))
-    grounding = ground(program, [head.args[0] for head, _, _ in questions], max_atoms, [q.place for q in questions])
+    goals = [without_negation(question.head.args[0]) for question in questions]
+    grounding = ground(program, [goal for goal, _ in goals], max_atoms, [question.place for question in questions])
     ground_program = grounding.program
     queries: dict[str, int] = {}
     evidence: list[int] = []
-    for question, answers in zip(questions, grounding.answers, strict=True):
-        answers = answers or {question.head.args[0]: ground_program.atom()}  # type: ignore[dict-item]
-        if question.head.name == "query":
-            queries |= {written(goal): atom for goal, atom in answers.items()}
-        else:
-            evidence += [atom if _observed(question) else ~atom for atom in answers.values()]
+    for question, (goal, negated), answers in zip(questions, goals, grounding.answers, strict=True):
+        # A goal with no instances stands for itself, with an atom that is never true.
+        for answer, atom in answers.items() or [(goal, ground_program.atom())]:
+            literal = ~atom if negated else atom
+            if question.head.name == "query":
+                queries[written(Struct("\\+", (answer,)) if negated else answer)] = literal
+            else:
+                evidence.append(literal if _observed(question) else ~literal)
 
     probabilities = np.array([[p for choice in grounding.choices for p in _written_probabilities(choice)]])
     observed = ground_program.add_rule(ground_program.atom(), evidence)
-    joint = [ground_program.add_rule(ground_program.atom(), [atom, observed]) for atom in queries.values()]
+    joint = [ground_program.add_rule(ground_program.atom(), [query, observed]) for query in queries.values()]
     try:
         diagram = compile_diagram(ground_program, [*joint, observed], max_nodes)
     except NegativeCycleError as error:
-        _refuse_cycle(ground_program, error)
+        raise _placed(error, ground_program) from None
 
     if diagram is not None:
         *log_joint, log_evidence = _log_probabilities(diagram, probabilities)
@@ -87,7 +90,7 @@ def _instances(program: Program, max_atoms: int) -> Iterator[Question]:
 def _observed(evidence: Question) -> bool:
     _, value = (*evidence.head.args, Struct("true"))[:2]
     if value not in _TRUTH_VALUES:
-        evidence.place.refuse(f"evidence is `true` or `false`, not `{written(value)}`.")
+        raise evidence.place.error(f"evidence is `true` or `false`, not `{written(value)}`.")
     return _TRUTH_VALUES[value]
 
 
@@ -97,7 +100,7 @@ def _written_probabilities(choice: Choice) -> list[float]:
         value = written_value(probability)
         if value is None:
             remedy = "Give it a start, as in `t(0.5)`," if isinstance(probability, Learned) else "Write it as a number,"
-            choice.annotation.place.refuse(
+            raise choice.annotation.place.error(
                 f"the probability of `{head}` is not known yet. {remedy} or train the program."
             )
         values.append(value)
@@ -115,12 +118,12 @@ def _log_probabilities(diagram: Diagram, probabilities: np.ndarray) -> list[floa
     return Evaluator(diagram).from_probabilities(torch.from_numpy(probabilities), log=True)[0].tolist()
 
 
-def _refuse_cycle(program: GroundProgram, error: NegativeCycleError) -> NoReturn:
+def _placed(error: NegativeCycleError, program: GroundProgram) -> UserError:
     head, clause = program.names[error.head], error.rule.source
     assert isinstance(head, Struct)
     assert isinstance(clause, Clause)
     subject = "this clause" if is_helper(head) else f"`{head}`"
-    clause.place.refuse(f"{subject} depends on its own negation, so it has no probability. Break the cycle.")
+    return clause.place.error(f"{subject} depends on its own negation, so it has no probability. Break the cycle.")
 
 
 def _named(queries: dict[str, int], values: Sequence[float] | np.ndarray) -> dict[str, float]:

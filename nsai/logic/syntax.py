@@ -13,7 +13,7 @@ _SIGNS = sorted((name for name in INFIX | PREFIX if not name.isalpha() and name 
 _TOKEN = re.compile(
     rf"""(?P<space>\s+|%.*|/\*(?s:.*?)\*/)
     |(?P<unclosed>/\*)
-    |(?P<real>\d*\.\d+(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)
+    |(?P<real>(?:\d+|(?<![\w)\]]))\.\d+(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+)
     |(?P<integer>0x[0-9a-fA-F]+|\d+)
     |(?P<word>\w+)
     |(?P<quoted>'(?:[^'\\\n]|''|\\.)*')
@@ -33,10 +33,10 @@ class Place(NamedTuple):
     file: str
     line: int | None = None
 
-    def refuse(self, cause: str) -> NoReturn:
-        """Raise a `UserError` that names this place and the cause."""
+    def error(self, cause: str) -> UserError:
+        """Make a `UserError` that names this place and the cause."""
         where = self.file if self.line is None else f"{self.file}, line {self.line}"
-        raise UserError(f"{where}: {cause}") from None
+        return UserError(f"{where}: {cause}")
 
 
 def parse_statements(text: str, file: str) -> Iterator[tuple[Term, Place]]:
@@ -70,9 +70,9 @@ def _tokens(text: str, file: str) -> Iterator[_Token]:
         if kind == "space":
             line += match[0].count("\n")
         elif kind == "unclosed" or match[0] in {"'", '"'}:
-            Place(file, line).refuse(f"{match[0]} is never closed.")
+            raise Place(file, line).error(f"{match[0]} is never closed.")
         elif kind == "unknown":
-            Place(file, line).refuse(f"the character {match[0]!r} is not part of the language. Put it in quotes.")
+            raise Place(file, line).error(f"the character {match[0]!r} is not part of the language. Put it in quotes.")
         else:
             last_line = line
             yield _Token(kind, match[0], line, text.startswith("(", match.end()))
@@ -92,7 +92,7 @@ class _Parser:
         try:
             return self._term(_CLAUSE_PRIORITY)
         except RecursionError:
-            Place(self._file, self.token.line).refuse("a term is nested too deeply.")
+            raise Place(self._file, self.token.line).error("a term is nested too deeply.") from None
 
     def expect(self, text: str, description: str) -> None:
         if not self._accept(text):
@@ -110,7 +110,7 @@ class _Parser:
 
     def _unexpected(self, description: str) -> NoReturn:
         found = f"`{self.token.text}`" if self.token.text else "the end of the text"
-        Place(self._file, self.token.line).refuse(f"expected {description}, but found {found}.")
+        raise Place(self._file, self.token.line).error(f"expected {description}, but found {found}.")
 
     def _term(self, limit: int) -> Term:
         """Read the longest term whose priority is at most ``limit``."""
@@ -181,7 +181,7 @@ class _Parser:
     def _unquoted(self, text: str, line: int) -> str:
         def character(match: re.Match[str]) -> str:
             if match[0][1] not in _ESCAPES:
-                Place(self._file, line).refuse(f"{match[0]} is not an escape sequence. Write a backslash as \\\\.")
+                raise Place(self._file, line).error(f"{match[0]} is not an escape sequence. Write a backslash as \\\\.")
             return _ESCAPES[match[0][1]]
 
         return re.sub(rf"\\.|{text[0] * 2}", character, text[1:-1])

@@ -66,7 +66,7 @@ PROGRAMS = {
     "repeated facts": "0.3::a. 0.6::a. 0.2::b; 0.3::b. query(a). query(b).",
     "negated heads": "0.5::x. 0.8::a. 0.4::\\+a :- x. \\+b :- x. 0.5::b. query(a). query(b).",
     "aliases": "0.5::p(1,f(2)). q(X,Y) :- A = B, Y = g(A), p(B,Z), Z = f(X). query(q(_,_)).",
-    "shared variables": "0.5::p(1,1). 0.5::p(1,2). query(p(X,X)).",
+    "shared variables": "0.5::p(1,1). 0.5::p(1,2). query(p(X,X)). query(\\+p(1,_)).",
     "recursion on both sides": """0.5::e(1,2). 0.6::e(2,1). 0.7::e(2,3).
         t(X,Y) :- e(X,Y). t(X,Y) :- t(X,Z), t(Z,Y). query(t(_,_)).""",
     "evidence rule": "0.3::c(X). n(1). n(2). any :- n(X), c(X). evidence(c(X), false) :- n(X), X < 2. query(any).",
@@ -110,6 +110,7 @@ def test_each_feature_agrees_with_problog(name):
         ("1.5::q.", "not between 0 and 1"),
         ("0.6::q; 0.6::r.", "add up to 1.2"),
         ("0.6::q; r.", "`r` needs a probability"),
+        ("length(a, 1).", "length/2 is built in"),
         ("q:0.5.", "cannot be a head"),
         ("t(_)::q.", "the probability of `q` is not known yet"),
         ("nn(net, x, Y)::q.", "write a neural predicate as"),
