@@ -94,7 +94,7 @@ class _Compiler:
         self._manager = BDDManager(budget * 5 // 4 + 1024, min(budget, 2**20) + 1024, 1)
         self._valuation = Valuation(self._manager.false())
         self._first_variables = {}  # of each choice
-        self._choices = []  # of each variable
+        self._choices: list[int] = []  # of each variable
         for choice in order:
             self._first_variables[choice] = len(self._choices)
             self._choices += [choice] * (len(program.choices[choice]) - 1).bit_length()

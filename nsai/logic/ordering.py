@@ -34,7 +34,7 @@ def candidate_orders(program: GroundProgram, components: Sequence[Component], ro
 
 def _heights(program: GroundProgram, components: Sequence[Component]) -> dict[int, int]:
     """Give each atom that depends on a choice the length of its longest chain of rules down to one."""
-    heights = {}
+    heights: dict[int, int] = {}
     for atoms, _ in components:
         below = [heights[other] for atom in atoms for other in program.dependencies(atom) if other in heights]
         if below or atoms[0] in program.outcomes:
