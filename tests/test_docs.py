@@ -93,6 +93,10 @@ def test_a_page_that_needs_no_files(follow, page):
     follow(page, ["--trainer.limit_train_batches=2"])
 
 
+def test_logic_programs(follow):
+    assert follow("docs/logic.md")["log_sums"].logsumexp(dim=1).abs().max() < 1e-5
+
+
 def test_abduction(follow):
     for number, image in enumerate(sorted(digit_folders("digits", {3: 1, 4: 2, 5: 1}).rglob("*.png")), start=1):
         Path("scans").mkdir(exist_ok=True)

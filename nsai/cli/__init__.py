@@ -1,7 +1,7 @@
 """The ``nsai`` command.
 
-`main` imports only the module of the command that was asked for, so the light commands in `configs`, `rules` and
-`proofs` start without Lightning. ``fit``, ``validate``, ``test`` and ``predict`` are a LightningCLI, in `training`.
+`main` imports only the module of the command that was asked for, so the light commands in `configs`, `rules`, `logic`
+and `proofs` start without Lightning. ``fit``, ``validate``, ``test`` and ``predict`` are a LightningCLI, in `training`.
 Its settings are read and written by `settings` and checked by `parser`, and `refusals` words the message for a wrong
 one. `stopping` ends a command on every device.
 """
@@ -27,6 +27,7 @@ COMMANDS = {
     "predict": "write predictions with explanations as JSON Lines",
     "configs": "list the shipped configs, or print one",
     "rules": "check, run, draw or export a rule file",
+    "logic": "answer the queries of a logic program",
     "proofs": "score predicted proofs, or draw them",
 }
 
@@ -56,7 +57,7 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
         print(f"usage: nsai COMMAND [options]\n\n{listing}\n\n`nsai COMMAND --help` lists a command's options.")
     elif command == "--version":
         print(f"nsai {__version__}")
-    elif command in {"configs", "rules", "proofs"}:
+    elif command in {"configs", "rules", "logic", "proofs"}:
         _import_module(f"nsai.cli.{command}").run(arguments)
     elif command in COMMANDS:
         _import_module("nsai.cli.training").TrainingCLI(command, arguments)
