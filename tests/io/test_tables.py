@@ -76,6 +76,11 @@ def test_a_short_row_is_padded_and_one_column_is_not_split():
     assert TableFile(saved("name\nAnn Lee\nBo Li\n"), NAMES.__contains__).whole().text("name") == ["Ann Lee", "Bo Li"]
 
 
+@pytest.mark.parametrize("delimiter", ";\t ")
+def test_a_decimal_comma_is_not_taken_for_the_delimiter_of_a_table_with_no_header(delimiter):
+    assert read(saved(f"1{delimiter}2,5\n3{delimiter}0,5\n"), columns=list(NAMES)) == [["1", "2,5"], ["3", "0,5"]]
+
+
 def test_a_pipe_is_read():
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_bytes, args=[CLEAN.encode("utf-16")]).start()
@@ -92,7 +97,7 @@ def test_a_pipe_is_read():
         ("name,result\na,1\nb,2\nc,3,5\n", "line 4: more cells"),
         ('name,result\na,1\n"b,2\nc,3\n', "line 3.*quotes"),
         ('name,result\n"a,1\n"b",2\n', "line 2.*quotes"),
-        ("name result\na 1\nb 2\nc\n", "line 4: 1 cells for 2 columns"),
+        ("name result\na 1\nb 2\nc\n", "line 4: too few cells for 2 columns"),
         ("name,result\na:1\nb:2\n", "1 cell for 2 columns. Set the `delimiter`"),
     ],
 )

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from nsai.errors import UserError, require
-from nsai.io.cells import DateOrder
+from nsai.io.cells import DateOrder, is_number
 from nsai.io.columns import Column
 from nsai.io.garbage import paused_garbage_collector
 from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout, Row
@@ -28,7 +28,8 @@ BLOCK_CHARACTERS = 2**21
 
 csv.field_size_limit(2**31 - 1)  # Arrow takes a cell of any length, and both parsers must agree
 
-_DELIMITERS = ",;\t| "
+_DELIMITERS = "\t;|, "  # of two that split the rows equally well, the earlier is less likely to stand inside a cell
+_WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _SAMPLE_LINES = 200
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 _SINGLE_QUOTED = re.compile(r"\s*'((?:[^']|'')*+)'\s*")
@@ -135,7 +136,7 @@ class Delimited:
     def _arrow_block(self, lines: list[str], first: int, layout: Layout, places: Sequence[int]) -> Block | None:
         """Parse lines that each hold one row. Returns ``None`` if any row has another width than the header."""
         delimiter, quote = self._dialect
-        blank = f"{delimiter}{quote} \t\n\u00a0"
+        blank = delimiter + quote + _WHITESPACE
         kept = [number for number, line in enumerate(lines) if line.strip(blank)]
         data = "".join([lines[number] for number in kept]).encode()
         names = list(map(str, range(len(layout.names))))
@@ -180,7 +181,7 @@ class Delimited:
             )
             require(
                 self.delimiter != " " or len(cells) > width,
-                f"{self.origin}, line {line}: {len(cells)} cells for {width} columns. "
+                f"{self.origin}, line {line}: too few cells for {width} columns. "
                 "With spaces as the `delimiter`, write a missing value as NA.",
             )
             cells.extend([""] * (width - len(cells)))
@@ -210,10 +211,10 @@ class Delimited:
 
 
 def _best_dialect(sample: list[str], delimiter: str | None, find_header: Callable[[list[Row]], Layout]) -> _Dialect:
-    """Return the dialect that finds the most known columns, and then the most rows as wide as the header."""
+    """Return the dialect that finds the most known columns, then the most even rows, then the most numbers."""
     text = "".join(sample)
 
-    def merit(dialect: _Dialect) -> tuple[int, float, float]:
+    def merit(dialect: _Dialect) -> tuple[int, ...]:
         rows: list[Row] = []
         try:
             for line, cells, _ in dialect.rows(sample):
@@ -221,17 +222,18 @@ def _best_dialect(sample: list[str], delimiter: str | None, find_header: Callabl
         except csv.Error:  # the sample may end inside a quoted cell, and a real fault is reported later
             pass
         if not rows:
-            return -1, 0, 0
+            return (-1,)
         layout = find_header([(line, _unquoted(cells)) for line, cells in rows[: MAX_TITLE_ROWS + 1]])
         widths = [len(cells) for line, cells in rows if line > layout.line]
         even = sum(layout.width <= width <= len(layout.names) for width in widths)
         if dialect.delimiter == " " and 2 * even <= len(widths):  # any sentence can be split at its spaces
-            return -1, 0, 0
+            return (-1,)
         is_split = layout.width > 1
+        numbers = sum(is_number(cell.strip()) for _, cells in rows[-5:] for cell in cells[:20])  # as in 1;2,5
         if is_split and not layout.known:
-            return 0, even, 1
+            return 0, even, 1, numbers
         # Short rows count too, as long as they were split.
-        return layout.known, even + sum(1 < width < layout.width for width in widths), even + is_split
+        return layout.known, even + sum(1 < width < layout.width for width in widths), even + is_split, numbers
 
     quotes = "\"'" if re.search(r"(?m)(?:^|[,;\t| ])'", text) else '"'
     present = [candidate for candidate in _DELIMITERS if candidate in text]
