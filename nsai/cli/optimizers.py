@@ -7,6 +7,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.cli import LightningCLI, instantiate_class
+from torch.optim.lr_scheduler import CyclicLR, OneCycleLR
 
 from nsai.io.checkpoints import KEY
 from nsai.lit_models import Learner
@@ -33,6 +34,8 @@ def _configure(learner: Learner, optimizer_class: Any, scheduler_class: Any) -> 
     else:
         optimizer = learner.make_optimizer(learner.parameter_groups(trained))
     scheduler = instantiate_class(optimizer, scheduler_class) if scheduler_class else None
+    if isinstance(scheduler, OneCycleLR | CyclicLR):  # torch defines these by steps; Lightning would count epochs
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
     return LightningCLI.configure_optimizers(learner, optimizer, scheduler)
 
 

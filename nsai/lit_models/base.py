@@ -15,6 +15,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from nsai.callbacks.loader_check import LoaderCheck
 from nsai.callbacks.loss import DivergenceCheck, LossLogger
 from nsai.callbacks.ranks import log_agreed
 from nsai.callbacks.trainer_state import is_trial_run, seeding_epoch
@@ -92,7 +93,7 @@ class Learner(SpecModule):
 
     def configure_callbacks(self) -> list[Callback]:
         """Add the callbacks that every run has."""
-        return [*super().configure_callbacks(), DivergenceCheck(), LossLogger()]
+        return [*super().configure_callbacks(), LoaderCheck(), DivergenceCheck(), LossLogger()]
 
     # The optimiser. A method changes `parameter_groups` and `lr_factors`, and leaves the hooks alone.
 

@@ -99,7 +99,10 @@ class SpecModule(LightningModule):
         self._stage = stage
 
     def configure_callbacks(self) -> list[Callback]:
-        """Have the layers built before the other callbacks are set up, since some of those copy the model."""
+        """Have the layers built before the other callbacks are set up, since some of those copy the model.
+
+        Lightning would put a returned callback last, so this one is inserted into the Trainer's list instead.
+        """
         self._stage = None
         warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device` in `LightningModule` but")
         callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
@@ -181,11 +184,13 @@ class SpecModule(LightningModule):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """Load weights as torch does, with a short message if they do not fit."""
+        require(self.spec is not None, "This model has no layers yet. Use load_from_checkpoint, or call `build(spec)`.")
         try:
             return super().load_state_dict(state_dict, strict, assign)
         except RuntimeError as error:
             cause = str(error).splitlines()[-1].strip()[:300]
-            raise UserError(f"The checkpoint does not fit the model: {cause} Keep the network's settings.") from None
+            remedy = "Give the network that it was trained with, with the same settings."
+            raise UserError(f"The checkpoint does not fit the model: {cause} {remedy}") from None
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

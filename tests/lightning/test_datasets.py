@@ -85,6 +85,24 @@ def test_items_with_a_misspelt_key_are_refused_before_training():
         make_trainer().fit(make_learner("abduction"), DataLoader(items, batch_size=2))
 
 
+def test_a_stream_that_can_be_read_only_once_is_refused():
+    class Once(IterableDataset):
+        items = iter(Stream("abduction", 32))
+
+        def __iter__(self):
+            return self.items
+
+    with pytest.raises(UserError, match="must start again"):
+        make_trainer().fit(make_learner("abduction"), DataLoader(Once(), batch_size=16))
+
+
+def test_several_validation_loaders_are_refused_before_training():
+    loader, trainer = DataLoader(Indexed("rules", 16), batch_size=16), make_trainer()
+    with pytest.raises(UserError, match="one validation loader, not 2"):
+        trainer.fit(make_learner("rules"), loader, [loader, loader])
+    assert trainer.global_step == 0
+
+
 CAP = 96 * 2**20  # bytes
 WIDTH = 2**15
 

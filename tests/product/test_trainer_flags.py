@@ -74,6 +74,14 @@ def test_an_optimizer_and_a_scheduler_replace_the_learners_own(watched):
     assert [(step.optimizer, step.rate) for step in steps] == [("SGD", 0.01), ("SGD", 0.005), ("SGD", 0.0025)]
 
 
+@only_rules
+def test_a_one_cycle_schedule_moves_at_each_step(watched):
+    flags = "--lr_scheduler=OneCycleLR", "--lr_scheduler.max_lr=0.1", "--lr_scheduler.total_steps=10"
+    rates = [step.rate for step in watched("--optimizer=Adam", *flags, "--trainer.max_steps=10")]
+    assert rates[0] < max(rates) == pytest.approx(0.1)
+    assert rates[-1] < 1e-5
+
+
 def test_ddp_on_one_device_trains_as_without_it(nsai, project, unbroken):
     nsai(*project.fit("--trainer.strategy=ddp"), process=True)
     alone, with_ddp = (torch.load(run / "checkpoints/last.ckpt") for run in (unbroken, project.run))
