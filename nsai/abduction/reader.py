@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from nsai.abduction.examples import Batch
 from nsai.abduction.spec import AbductionSpec
 from nsai.errors import require
+from nsai.networks.pretrained import normalizes_images
 from nsai.networks.probing import output_width
 from nsai.networks.standardize import Standardize
 
@@ -22,6 +23,7 @@ class SymbolReader(nn.Module):
             logits. Otherwise a linear layer is put on top.
         separate_slots: The slots, counted from 0, that each get a copy of the network to themselves.
         standardize: Whether inputs are given zero mean and unit variance, by the statistics of the training data.
+            A `PretrainedImageEncoder` normalises its own inputs, and always gets them in [0, 1].
     """
 
     def __init__(
@@ -34,6 +36,9 @@ class SymbolReader(nn.Module):
         )
         self.symbols = len(spec.symbols)
         self.separate_slots = list(separate_slots)
+        if normalizes_images(network):
+            _require_unit_range(spec.statistics)
+            standardize = False
         self.standardize = Standardize(spec.input_shape, spec.statistics if standardize else None)
         networks = [network, *(copy.deepcopy(network) for _ in separate_slots)]
         self.networks = nn.ModuleList(self._with_head(one, spec.input_shape) for one in networks)
@@ -86,3 +91,14 @@ class SymbolReader(nn.Module):
         advice = "For rows of features, use nsai.networks.MLP." if len(input_shape) == 1 else ""
         width = output_width(network, input_shape, advice)
         return nn.Sequential(network, nn.Identity() if width == self.symbols else nn.Linear(width, self.symbols))
+
+
+def _require_unit_range(statistics: tuple[Tensor, Tensor] | None) -> None:
+    """Refuse images whose statistics show that they are not in [0, 1], where the variance is at most m·(1 − m)."""
+    if statistics is not None:
+        mean, spread = statistics
+        is_constant = (spread == 1) & (mean >= 0) & (mean <= 1)  # `channel_statistics` gives such a channel a 1
+        require(
+            bool((is_constant | (spread.square() <= mean * (1 - mean) + 0.05)).all()),
+            "PretrainedImageEncoder normalises images itself, and these are not from 0 to 1. Give them unnormalised.",
+        )

@@ -10,6 +10,7 @@ from torch import Tensor
 from nsai.abduction.examples import ABSENT, Batch, Examples
 from nsai.abduction.reasoner import Reasoner
 from nsai.errors import require
+from nsai.io.pixel_range import UNRECORDED, PixelRange, scaled_tensors
 from nsai.networks.standardize import channel_statistics
 from nsai.spec import Spec
 
@@ -27,6 +28,7 @@ class AbductionSpec(Spec):
         implied_result: The result of an example that states none: ``True`` where the knowledge is a test.
         slots: The length of the longest example.
         has_labels: Whether any slot has a label.
+        pixel_range: How the values of images are scaled, or ``None`` if the inputs are rows of features.
         statistics: The mean and the standard deviation of each channel or feature. The model's weights keep them.
     """
 
@@ -37,10 +39,17 @@ class AbductionSpec(Spec):
     implied_result: bool | None = None
     slots: int | None = None
     has_labels: bool = True
+    pixel_range: PixelRange | None = UNRECORDED
     statistics: tuple[Tensor, Tensor] | None = Field(default=None, exclude=True)
 
     @classmethod
-    def of(cls, examples: Examples, reasoner: Reasoner | None, features: Sequence[str] = ()) -> Self:
+    def of(
+        cls,
+        examples: Examples,
+        reasoner: Reasoner | None,
+        features: Sequence[str] = (),
+        pixel_range: PixelRange | None = UNRECORDED,
+    ) -> Self:
         """Describe training examples, and refuse those from which the knowledge could teach nothing."""
         has_labels = bool((examples.labels != ABSENT).any())
         checks_only = all(result is None or result is True for result in examples.results)
@@ -61,8 +70,13 @@ class AbductionSpec(Spec):
             implied_result=implied_result,
             slots=examples.slots.shape[1],
             has_labels=has_labels,
+            pixel_range=pixel_range,
             statistics=channel_statistics(examples.inputs),
         )
+
+    def scaled(self, inputs: Tensor) -> Tensor:
+        """Scale a user's own ``[inputs, ...]`` as the training inputs were scaled."""
+        return scaled_tensors(inputs, self.pixel_range)
 
     def require_same_layers(self, other: Self) -> None:
         """Refuse inputs of another shape."""

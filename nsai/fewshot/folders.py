@@ -15,7 +15,7 @@ from nsai.io.image_files import decoded
 from nsai.io.images import SUFFIXES, is_image
 
 Reader = Callable[[Path | bytes], Tensor]
-"""A function that decodes a file, or its contents, to a ``[channels, height, width]`` uint8 tensor."""
+"""A function that decodes a file, or its contents, to a ``[channels, height, width]`` tensor."""
 
 _HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir")  # where other programs keep thumbnails and copies
 _UNREADABLE_SUFFIXES = {".heic", ".heif"}

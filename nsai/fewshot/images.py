@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nsai.fewshot.episodes import Trials
+from nsai.io.pixel_range import PixelRange
 from nsai.transfer import to_device
 
 _BATCH_PIXELS = 2**20
@@ -23,6 +24,7 @@ class ImageSet:
     labels: Tensor  # [images], places in `classes`
     classes: Sequence[str]
     names: Sequence[str] = ()  # of the images, where a user would know them
+    pixel_range: PixelRange | None = None  # by which `images` were scaled; without one, `enrol` scales them
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -63,6 +65,7 @@ class Queries(NamedTuple):
     names: Sequence[str | int]
     images: Tensor  # [images, channels, height, width]
     support: ImageSet | None = None  # the classes to choose among, in place of those that the model holds
+    pixel_range: PixelRange | None = None  # by which `images` were scaled; without one, the model scales them
 
     def to(self, device: torch.device) -> Self:
         """Move the images to a device, and leave the support where it is."""

@@ -10,15 +10,16 @@ from torch import Tensor
 from nsai.errors import require
 from nsai.fewshot.episodes import Episode, EpisodeSampler, EpisodeShape, Trials
 from nsai.io.items import Items
+from nsai.io.pixel_range import PixelRange, scaled_tensors
 
 _WAY, _QUERIES, _EPISODES = 5, 16, 2000  # of the evaluation of a user's DataLoader
 
 
-def images_of(items: Items) -> Tensor:
-    """Return the items' images as ``[images, channels, height, width]``."""
+def images_of(items: Items, pixel_range: PixelRange | None = None) -> Tensor:
+    """Return the items' images as ``[images, channels, height, width]``, scaled by the range if there is one."""
     images = items.stacked("image")
     require(images.ndim == 4, f"An item's image must be [channels, height, width], not {list(images.shape[1:])}.")
-    return images
+    return scaled_tensors(images, pixel_range)
 
 
 def labels_of(items: Items) -> tuple[str, ...]:
@@ -27,13 +28,13 @@ def labels_of(items: Items) -> tuple[str, ...]:
     return tuple(map(str, items.values("label")))
 
 
-def episode_of(items: Items) -> Episode:
+def episode_of(items: Items, pixel_range: PixelRange | None = None) -> Episode:
     """Make the largest episode that a batch holds, with as many images of each of its classes.
 
     The first half of a class's images are its support, unless the items have a key ``shot``. A batch without two
     classes of two images each gives an episode of no classes.
     """
-    images, members = images_of(items), defaultdict(list)
+    images, members = images_of(items, pixel_range), defaultdict(list)
     for place, label in enumerate(labels_of(items)):
         members[label].append(place)
     sizes = sorted(map(len, members.values()), reverse=True)

@@ -6,9 +6,30 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 DAMAGE = (tarfile.TarError, zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, OSError)
 """The exceptions that reading a truncated or corrupt archive can raise."""
+
+_CHUNK = 2**20  # bytes
+_FOLDER = 0x10  # among a zip member's attributes
+
+
+def is_intact(file: Path | IO[bytes]) -> bool:
+    """Check each member of a file that ``torch.save`` wrote against its CRC-32, which ``torch.load`` does not do."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            for info in archive.infolist():
+                if info.external_attr & _FOLDER:  # torch would skip the member, and use uninitialised memory
+                    return False
+                with archive.open(info) as member:
+                    while member.read(_CHUNK):  # it raises at the end, if the checksum differs
+                        pass
+    except (FileNotFoundError, PermissionError):
+        raise
+    except (*DAMAGE, ValueError, RuntimeError, OverflowError):
+        return False
+    return True
 
 
 def files_under(path: Path) -> list[Path]:

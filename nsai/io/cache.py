@@ -12,6 +12,7 @@ import pooch
 from filelock import FileLock
 
 from nsai.errors import UserError
+from nsai.io.archives import is_intact
 from nsai.io.atomic import replacing
 
 T = TypeVar("T")
@@ -39,6 +40,8 @@ def one_at_a_time(folder: Path) -> Iterator[None]:
 def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: str = "") -> T:
     """Return the value of ``make()``, which is cached on disk until one of the ``sources`` changes.
 
+    A cache file that fails its checksums is made again.
+
     Args:
         name: Identifies the value, and must include any setting that it depends on, such as an image size.
             Only the latest value of each name is kept.
@@ -58,7 +61,8 @@ def cached(name: str, sources: Iterable[Path], make: Callable[[], T], version: s
     load = functools.partial(torch.load, path, weights_only=True, mmap=True)
     with one_at_a_time(folder):
         with contextlib.suppress(*UNREADABLE):  # missing or damaged
-            return cast(T, load())
+            if is_intact(path):
+                return cast(T, load())
         value = make()
         for stale in folder.glob("*.pt*"):
             with contextlib.suppress(PermissionError):  # on Windows, while another run has it open

@@ -1,5 +1,7 @@
-"""Checkpoint files: written whole or not at all, and opened without running anything that they name."""
+"""Checkpoint files: written whole or not at all, verified, and opened without running anything that they name."""
 
+import functools
+import io
 import pickle
 from pathlib import Path
 from typing import Any
@@ -8,6 +10,7 @@ import fsspec
 import torch
 
 from nsai.errors import UserError, require
+from nsai.io.archives import is_intact
 from nsai.io.atomic import replacing
 from nsai.io.migrations import MIGRATIONS
 from nsai.io.paths import as_path
@@ -33,9 +36,9 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     )
     try:
         if is_url:
-            with fsspec.open(str(path), "rb", expand=False) as file:
-                checkpoint = torch.load(file, map_location="cpu", weights_only=True)
-        else:  # The file is mapped, so the optimiser's state, two thirds of it, is read only if it is needed.
+            checkpoint = torch.load(verified_download(str(path)), map_location="cpu", weights_only=True)
+        else:  # The file is mapped, so the optimiser's state, two thirds of it, takes memory only if it is needed.
+            verify_file(Path(path))
             checkpoint = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True, mmap=True)
     except FileNotFoundError:
         raise UserError(f"The checkpoint {path} does not exist.") from None
@@ -45,6 +48,38 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         ) from None
     migrate(checkpoint, str(path))
     return dict(checkpoint)
+
+
+def verify_file(path: Path) -> None:
+    """Refuse a local checkpoint that fails its checksums."""
+    file = path.expanduser().absolute()
+    status = file.stat()
+    _require_intact(
+        _is_intact_file(file, (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)), path
+    )
+
+
+def verified_download(url: str) -> io.BytesIO:
+    """Fetch a checkpoint, and refuse it if it fails its checksums."""
+    with fsspec.open(url, "rb", expand=False) as file:
+        contents = io.BytesIO(file.read())
+    _require_intact(is_intact(contents), url)
+    contents.seek(0)
+    return contents
+
+
+@functools.lru_cache(maxsize=8)
+def _is_intact_file(file: Path, identity: tuple[int, ...]) -> bool:
+    """One command opens its checkpoint several times, and checks it again only if its ``identity`` has changed."""
+    return is_intact(file)
+
+
+def _require_intact(intact: bool, origin: str | Path) -> None:
+    require(
+        intact,
+        f"{origin} is not a checkpoint, or is damaged: it fails its checksums. Copy it again, or use another "
+        "checkpoint of the run.",
+    )
 
 
 def migrate(checkpoint: Any, origin: str = "The file") -> None:

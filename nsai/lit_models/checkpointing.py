@@ -4,13 +4,32 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from lightning.pytorch import Trainer
+from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import nn
 
-from nsai.io.checkpoints import KEY
+from nsai.io.checkpoints import KEY, verified_download, verify_file
 from nsai.io.trust import foreign_classes, rebuilt, require_kind
 from nsai.networks.pretrained import Pretrained
 
 T = TypeVar("T")
+
+
+class _VerifyingCheckpointIO(TorchCheckpointIO):
+    """Lightning's own reading and writing of checkpoints, but for refusing a damaged one."""
+
+    def load_checkpoint(self, path: str | Path, *arguments: Any, **options: Any) -> dict[str, Any]:
+        if "://" in str(path):
+            verified_download(str(path))
+        else:
+            verify_file(Path(path))
+        return super().load_checkpoint(path, *arguments, **options)
+
+
+def verify_checkpoints_of(trainer: Trainer) -> None:
+    """Have a user's Trainer refuse a damaged checkpoint. A plugin of theirs is left alone: it may have any format."""
+    if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+        trainer.strategy.checkpoint_io = _VerifyingCheckpointIO()
 
 
 def constructed(kind: type[T], checkpoint: Mapping[str, Any], arguments: Mapping[str, Any], origin: str | Path) -> T:

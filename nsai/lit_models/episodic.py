@@ -17,8 +17,10 @@ from nsai.fewshot.evaluation import score
 from nsai.fewshot.images import EvaluationSet
 from nsai.fewshot.items import episode_of, images_of, labels_of, one_shot_trials
 from nsai.io.items import Items
+from nsai.io.pixel_range import EIGHT_BITS, PixelRange, range_of_tensors, scaled_tensors
 from nsai.lit_models.base import Learner
 from nsai.lit_models.sampling import Sample
+from nsai.networks.pretrained import normalizes_images
 
 log = logging.getLogger(__name__)
 
@@ -67,9 +69,12 @@ class EpisodicLearner(Learner, ABC):
 
     # Building, and a user's own Dataset.
 
-    def prepare_for(self, images: Tensor) -> None:
-        """Check that there are weights for images of this shape. A pretrained model is built here if it has none."""
-        spec = FewShotSpec(image_shape=tuple(images.shape[1:]))
+    def prepare_for(self, images: Tensor, pixel_range: PixelRange | None = None) -> None:
+        """Check that there are weights for images of this shape.
+
+        A pretrained model is built here if it has none, and then keeps the range by which these images were scaled.
+        """
+        spec = FewShotSpec(image_shape=tuple(images.shape[1:]), pixel_range=pixel_range)
         if self.spec is None and not self.needs_training:
             self.build(spec)
             with torch.inference_mode(False):
@@ -86,7 +91,26 @@ class EpisodicLearner(Learner, ABC):
     def describe_sample(self, sample: Sample) -> FewShotSpec:
         """Describe a Dataset of images and labels."""
         labels_of(sample.items)
-        return FewShotSpec(image_shape=tuple(images_of(sample.items).shape[1:]))
+        images = images_of(sample.items)
+        return FewShotSpec(image_shape=tuple(images.shape[1:]), pixel_range=self._range_for(images))
+
+    def _range_for(self, images: Tensor) -> PixelRange | None:
+        """Return the model's range or, if it has none yet, that of a user's images."""
+        if self.spec and self.spec.pixel_range:
+            return self.spec.pixel_range
+        return range_of_tensors(images, any(map(normalizes_images, self.given_networks.values())))
+
+    def settle_range(self, images: Tensor) -> PixelRange | None:
+        """Return the range for a user's images. A pretrained model that was never fitted takes it from its first."""
+        if self.spec is None or self.spec.pixel_range is None:
+            pixel_range = self._range_for(images)
+            require(
+                pixel_range == EIGHT_BITS or self._trainer is None or self.trainer.world_size == 1,
+                "Without `fit`, each device would scale these images differently. Give floats from 0 to 1.",
+            )
+            self.prepare_for(images)
+            self.spec = self.spec.model_copy(update={"pixel_range": pixel_range})
+        return self.spec.pixel_range
 
     def is_typed(self, batch: Any) -> bool:
         """Say whether a batch is one of the three kinds that the steps take."""
@@ -95,10 +119,12 @@ class EpisodicLearner(Learner, ABC):
     def batch_of(self, batch: Items, first: int) -> Episode | ImageBatch | Queries:
         """Read a batch of images with their labels, as the kind of batch that the present step takes."""
         if self.trainer.training:
-            return episode_of(batch)
+            return episode_of(batch, self.spec.pixel_range)
+        stored = images_of(batch)
         if self.trainer.predicting:
-            return Queries(batch.names(first), images_of(batch))
-        return ImageBatch(torch.arange(first, first + len(batch)), images_of(batch), labels=labels_of(batch))
+            return Queries(batch.names(first), stored)
+        images = scaled_tensors(stored, self.settle_range(stored))
+        return ImageBatch(torch.arange(first, first + len(batch)), images, labels=labels_of(batch))
 
     # Training.
 
@@ -143,7 +169,7 @@ class EpisodicLearner(Learner, ABC):
         """Represent a batch of images, and keep the result until the split ends."""
         if not batch:  # a rank with no items left
             return None
-        self.prepare_for(batch.images)
+        self.prepare_for(batch.images, batch.split.images.pixel_range if batch.split else None)
         self._split = batch.split
         if not len(batch.ids):  # a rank with nothing to embed
             return None

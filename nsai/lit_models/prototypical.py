@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from nsai.fewshot.evaluation import score
 from nsai.fewshot.gallery import Gallery
 from nsai.fewshot.images import images_at_once
 from nsai.io.checkpoints import KEY
+from nsai.io.pixel_range import scaled_tensors
 from nsai.lit_models.episodic import EpisodicLearner
 from nsai.lit_models.optimization import ParameterGroup
 from nsai.networks.modes import evaluating
@@ -100,9 +102,10 @@ class PrototypeLearner(EpisodicLearner):
         self.network = PrototypeNetwork(spec, self.backbone, self.given_networks.get(_ENCODER), *self._network_settings)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Embed ``[images, channels, height, width]``, given as bytes or in [0, 1], as ``[images, features]``."""
+        """Embed ``[images, channels, height, width]``, on the training data's scale, as ``[images, features]``."""
+        pixel_range = self.settle_range(images)
         self.prepare_for(images)
-        return self.network(images)
+        return self.network(scaled_tensors(images, pixel_range))
 
     # Training.
 
@@ -170,15 +173,27 @@ class PrototypeLearner(EpisodicLearner):
 
     def enrol(self, support: ImageSet) -> None:
         """Make these the classes to predict. Nothing is trained."""
+        if support.pixel_range is None:  # the user's own tensors
+            support = replace(support, images=scaled_tensors(support.images, self.settle_range(support.images)))
         self.prepare_for(support.images)
+        self.spec = self.spec.model_copy(update={"pixel_range": support.pixel_range or self.spec.pixel_range})
         self.gallery = self._gallery_of(support, self.network)
 
     def classify(self, queries: Queries) -> list[Prediction[Explanation | None]]:
         """Return one record for each image, with a class from the gallery."""
         if self.gallery is None:
             raise UserError("Name the classes to choose among with --data.support, a folder of class folders.")
+        self.prepare_for(queries.images)
+        images, used, own = queries.images, queries.pixel_range, self.spec.pixel_range
+        if used is None:  # the user's own tensors
+            images = scaled_tensors(images, own)
+        elif own and used != own and used.source != "given" and not (used.is_usual and own.is_usual):
+            raise UserError(
+                f"These images were scaled from {used}, and the model's from {own}. "
+                "Call `data.use(spec=model.spec)` before reading them."
+            )
         with evaluating(self):
-            embeddings = self(queries.images.to(self.device))
+            embeddings = self.network(images.to(self.device))
             return list(self.gallery.predictions(queries.names, embeddings, self.logits, self.explains))
 
     def predict_step(self, queries: Queries) -> list[Prediction[Explanation | None]]:

@@ -195,15 +195,24 @@ class PairScorer(PretrainedText):
 
     Args:
         name: A text model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote. One without a
-            head of one output gets a new one.
+            head of one output gets a new one to train, and is refused if it is frozen.
         frozen: Whether the weights stay as they are, and dropout off.
     """
 
     auto_class = "AutoModelForSequenceClassification"
-    auto_options = {"num_labels": 1, "ignore_mismatched_sizes": True}
+    auto_options = {"num_labels": 1}
 
     def __init__(self, name: str = "cross-encoder/ms-marco-MiniLM-L6-v2", frozen: bool = False) -> None:
         super().__init__(name, frozen)
+
+    def _excused(self, model: Any, lacking: set[str]) -> set[str]:
+        """Excuse a head that will be trained. BERT's pooler is a part of its head."""
+        body = f"{model.base_model_prefix}."
+        head = {key for key in lacking if not key.startswith(body) or key.startswith(f"{body}pooler.")}
+        if self.frozen or not head:
+            return set()
+        log.info(f"{self.name} has no head that gives one score, so a new one starts from random weights.")
+        return head
 
     def forward(self, pairs: Sequence[tuple[str, str]]) -> Tensor:
         """Return one logit per pair, as ``[pairs]``."""

@@ -6,10 +6,19 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModel, BitImageProcessorPil, Dinov2Config, Dinov2Model
+from transformers import (
+    AutoImageProcessor,
+    AutoModel,
+    AutoTokenizer,
+    BitImageProcessorPil,
+    Dinov2Config,
+    Dinov2Model,
+    ViTConfig,
+    ViTForImageClassification,
+)
 
 from nsai.errors import UserError
-from nsai.networks.pretrained import PretrainedImageEncoder
+from nsai.networks import PairScorer, PretrainedImageEncoder
 
 
 @pytest.fixture
@@ -87,3 +96,35 @@ def test_a_state_dict_cannot_name_a_kernel_to_fetch(published):
     rebuilt = PretrainedImageEncoder(published)
     rebuilt.load_state_dict(state | {"_extra_state": json.dumps(saved)})
     assert rebuilt.model.config._attn_implementation == "sdpa"
+
+
+def test_no_kernel_is_asked_for(published):
+    assert not PretrainedImageEncoder(published).loaded().use_kernels
+
+
+@pytest.mark.parametrize("side", [16, 24])
+def test_a_vit_classifier_gives_the_features_that_its_head_reads(side):
+    config = ViTConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=16, patch_size=8)
+    classifier, images = ViTForImageClassification(config).eval(), torch.rand(2, 3, side, side)
+    classifier.save_pretrained("vit")
+    BitImageProcessorPil(do_normalize=False).save_pretrained("vit")
+    state = PretrainedImageEncoder("vit").state_dict()
+    shutil.rmtree("vit")
+    (rebuilt := PretrainedImageEncoder("vit")).load_state_dict(state)
+    expected = classifier(images, interpolate_pos_encoding=True).logits
+    torch.testing.assert_close(classifier.classifier(rebuilt(images)), expected)
+
+
+@pytest.mark.parametrize("change", [{"num_hidden_layers": 2}, {"mlp_ratio": 2}])
+def test_weights_that_the_model_lacks_are_refused(published, change):
+    Dinov2Config.from_pretrained(published, **change).save_pretrained(published)
+    with pytest.raises(UserError, match=r"does not bring \d+ of the weights of a Dinov2Model, such as encoder\.layer"):
+        PretrainedImageEncoder(published).loaded()
+
+
+def test_a_scorer_gets_a_new_head_only_to_train_it(tiny):
+    AutoModel.from_pretrained(tiny / "bert").save_pretrained("headless")
+    AutoTokenizer.from_pretrained(tiny / "bert").save_pretrained("headless")
+    assert PairScorer("headless")([("a", "b")]).requires_grad
+    with pytest.raises(UserError, match=r"such as classifier\.bias"):
+        PairScorer("headless", frozen=True).loaded()

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from nsai.errors import require
-from nsai.io.images import as_tensor, open_image
+from nsai.io.images import as_tensor, read_grey
 
 _INK = 0.3  # the least darkness, from paper at 0 to the darkest stroke at 1, that counts as a mark
 _SPECK = 0.02  # a mark with less than this share of the largest mark's ink is dirt
@@ -16,7 +16,7 @@ _SPECK = 0.02  # a mark with less than this share of the largest mark's ink is d
 
 def ink_of(path: Path) -> NDArray[np.float32]:
     """Return a picture's ink as ``[height, width]``: 0 on the paper and 1 on the strongest stroke, dark or bright."""
-    grey = np.asarray(open_image(path, channels=1), dtype=np.float32)
+    grey = read_grey(path)
     contrast = grey - np.median(grey)
     ink: NDArray[np.float32] = contrast if contrast.max() > -contrast.min() else -contrast
     require(ink.max() > 0, f"{path} is blank.")

@@ -3,6 +3,7 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from nsai.fewshot.folders import class_folders, images_under
 from nsai.fewshot.images import EvaluationSet, images_at_once
 from nsai.io.image_files import decoded
 from nsai.io.images import read_image
+from nsai.io.pixel_range import EIGHT_BITS, PixelRange
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +58,7 @@ class FewShotData(Data):
         self.support, self.episodes = support and Path(support), episodes
         self.augmentation, self.turned, self.corruption = augmentation, turned, corruption
         self._trained_support: str | None = None
+        self._spec: FewShotSpec | None = None
 
     @abstractmethod
     def load(self, split: Split) -> ImageSet:
@@ -69,19 +72,33 @@ class FewShotData(Data):
     def clean_trials(self, split: Split) -> dict[str, Trials]:
         """Return the episodes to score, by the ending of their scores' names. The main ones have the ending ``""``."""
 
+    def use(self, knowledge: None = None, spec: FewShotSpec | None = None) -> None:
+        """Scale images as the training images of this spec were scaled."""
+        self._spec = spec
+
+    @property
+    def range_in_use(self) -> PixelRange:
+        """The range by which image files are scaled. The benchmarks have 8 bits."""
+        return EIGHT_BITS
+
     def describe(self) -> FewShotSpec:
         """Read the training images, and return their description."""
         self.trials("val")  # an episode that the images cannot fill is refused before any work
         shape = (self.channels, self.size, self.size)
-        return FewShotSpec(image_shape=shape, classes=self.training_classes, support=self.support_images())
+        return FewShotSpec(
+            image_shape=shape,
+            classes=self.training_classes,
+            pixel_range=self.range_in_use,
+            support=self.support_images(),
+        )
 
     def read(self, source: Path | bytes) -> Tensor:
         """Read one image as the model takes it."""
-        return read_image(source, self.size, self.channels)
+        return read_image(source, self.size, self.channels, self.range_in_use)
 
     def images(self, split: Split) -> ImageSet:
         """Return a whole split."""
-        return self.remembered(split, lambda: self.load(split))
+        return self.remembered((split, self.range_in_use), lambda: self.load(split))
 
     def trials(self, split: Split) -> dict[str, Trials]:
         """Return `clean_trials`, with any wrong labels that the corruption asks for."""
@@ -96,8 +113,8 @@ class FewShotData(Data):
         """
         if self.support is None or (str(self.support) == self._trained_support and not self.support.exists()):
             return None
-        variant = f"{type(self).__name__}-{self.channels}x{self.size}"
-        return class_folders(self.support, others, split, self.read, variant)
+        variant = f"{type(self).__name__}-{self.channels}x{self.size} {self.range_in_use!r}"
+        return replace(class_folders(self.support, others, split, self.read, variant), pixel_range=self.range_in_use)
 
     @property
     def training_classes(self) -> int:
@@ -149,7 +166,7 @@ class FewShotData(Data):
         for start in range(0, len(files), step):
             batch = files[start : start + step]
             names = [file.relative_to(path).as_posix() if path.is_dir() else file.name for file in batch]
-            yield Queries(names, decoded(batch, self.read), support)
+            yield Queries(names, decoded(batch, self.read), support, self.range_in_use)
 
     def state_dict(self) -> dict[str, Any]:
         """Add the support folder, whose images a checkpoint holds embedded, so that it may be gone later."""

@@ -10,6 +10,9 @@ from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.fewshot.base import FewShotData
 from nsai.errors import UserError, require
 from nsai.fewshot import EpisodeSampler, EpisodeShape, ImageSet, Trials
+from nsai.fewshot.folders import labelled_files
+from nsai.io.image_files import range_of_files
+from nsai.io.pixel_range import EIGHT_BITS, PixelRange
 
 _WAY, _IMAGES = 5, 4  # of a training episode, where the classes allow
 
@@ -25,6 +28,7 @@ class ImageFolders(FewShotData):
         channels: 1 for grey, 3 for colour.
         episode: A training episode's ``[way, shot, queries]``. By default up to 5 classes and 4 images of each,
             from the classes with at least two.
+        pixel_range: The values of black and white in images of more than 8 bits. By default they are measured.
     """
 
     def __init__(
@@ -35,12 +39,25 @@ class ImageFolders(FewShotData):
         size: int = 224,
         channels: Literal[1, 3] = 3,
         episode: tuple[int, int, int] | None = None,
+        pixel_range: tuple[float, float] | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
         require(size > 0, f"size must be at least 1, not {size}.")
         self.val, self.test, self.val_fraction = val, test, val_fraction
         self.size, self.channels, self.episode = size, channels, episode
+        self._given_range = pixel_range and PixelRange(*pixel_range)
+
+    @property
+    def range_in_use(self) -> PixelRange:
+        """The range that was given, or else the model's, or else that of the support images."""
+        known = self._given_range or (self._spec and self._spec.pixel_range)
+        return known or self.remembered("range", self._range_of_support) or EIGHT_BITS
+
+    def _range_of_support(self) -> PixelRange | None:
+        if self.support is None or not self.support.is_dir():
+            return None
+        return range_of_files(labelled_files(self.support, "--data.support"))
 
     def load(self, split: Split) -> ImageSet:
         """Read a split. One that is scored holds the support images first, and then any of its own."""
