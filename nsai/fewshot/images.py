@@ -2,10 +2,12 @@
 
 import functools
 import hashlib
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,6 +37,15 @@ class ImageSet:
         digest = hashlib.sha256(self.images.contiguous().numpy().data)
         digest.update(repr((self.labels.tolist(), self.classes, self.names)).encode())
         return digest.hexdigest()
+
+    def are_copies(self, ids: Tensor, of: Tensor) -> Tensor:
+        """Say for each of the images ``ids`` whether one of the images ``of`` has the same pixels and class."""
+        pixels, labels = self.images.contiguous().numpy(), self.labels.tolist()
+        originals = {(labels[one], zlib.crc32(pixels[one])): one for one in of.tolist()}
+        twins = {one: originals.get((labels[one], zlib.crc32(pixels[one]))) for one in ids.tolist()}
+        return torch.tensor(
+            [twin is not None and np.array_equal(pixels[one], pixels[twin]) for one, twin in twins.items()]
+        )
 
 
 @dataclass(frozen=True)

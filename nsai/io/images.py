@@ -67,19 +67,19 @@ def read_image(source: Path | bytes, size: int, channels: int, pixel_range: Pixe
         pixel_range: That of the training images. Without one, a deep image keeps its stored values.
 
     Returns:
-        ``[channels, size, size]``. It is uint8 under an ``8-bit`` range, and for an 8-bit image with no range.
+        ``[channels, size, size]``. It is uint8 under a range that is not deep, and for an 8-bit image with none.
         Otherwise it is float32, with the range's black at 0 and its white at 1.
     """
     image = open_image(source, draft=size)
     if isinstance(image, DeepImage):
         if pixel_range is None:
             return _resized(_on_white(image, None, channels), size, channels)
-        if pixel_range.source != "8-bit":
+        if pixel_range.is_deep:
             pixel_range.require_covers(image.visible, _name(source), RANGE_REMEDY)
             return _resized(_on_white(image, pixel_range, channels), size, channels)
         image = _with_eight_bits(image, pixel_range, source)
     pixels = as_tensor(_in_mode(image, channels).resize((size, size), Image.Resampling.BILINEAR))
-    if pixel_range is None or pixel_range.source == "8-bit":
+    if pixel_range is None or not pixel_range.is_deep:
         return pixels
     pixel_range.require_takes_bytes(_name(source), RANGE_REMEDY)
     return pixels / 255

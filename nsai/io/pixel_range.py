@@ -36,13 +36,14 @@ class PixelRange:
         low: The value of black.
         high: The value of white.
         source: ``measured`` on the training images, ``given`` by the user, or ``8-bit`` if some training images have
-            8 bits, so that any deeper image must be brought to their scale.
+            8 bits, so that any deeper image must be brought to their scale. ``prepared`` is for tensors that the user
+            has scaled, which stay as they are.
         faintest: The largest magnitude in the faintest training image. Under ``8-bit``, what a deep image must reach.
     """
 
     low: float
     high: float
-    source: Literal["8-bit", "measured", "given"] = "given"
+    source: Literal["8-bit", "measured", "given", "prepared"] = "given"
     faintest: float = 0.0
 
     def __post_init__(self) -> None:
@@ -68,6 +69,11 @@ class PixelRange:
         if low == high:  # every image is blank
             low, high = min(low, 0.0), max(high, 1.0)
         return cls(low, high, "measured", float(min(magnitudes[magnitudes > 0], default=0)))
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether the range scales stored values to floats. Otherwise, image files are read as bytes."""
+        return self.source in ("measured", "given")
 
     @property
     def is_usual(self) -> bool:
@@ -116,6 +122,8 @@ class PixelRange:
 
 EIGHT_BITS = PixelRange(0, 255, "8-bit", faintest=64)
 """For training data with 8-bit images. A deep image must pass a quarter of its scale, which a 14-bit scan does not."""
+PREPARED = PixelRange(0, 255, "prepared", faintest=64)
+"""For tensors that the user has scaled. Any image files are read as under `EIGHT_BITS`."""
 UNRECORDED = PixelRange(0, 255, "8-bit", faintest=2)
 """For a model whose spec has no range. It took 65,535 as white, so only an image that this leaves black is refused."""
 
@@ -178,7 +186,7 @@ def range_of_tensors(images: object, needs_unit_range: bool = False) -> PixelRan
     low, high = float(values.min()), float(values.max())
     is_prepared = low >= 1 - _OVERSHOOT and high <= _OVERSHOOT if needs_unit_range else max(-low, high) <= _UNIT_SCALE
     if is_prepared and max(-low, high) >= 1 / _UNIT_SCALE:
-        return EIGHT_BITS
+        return PREPARED
     extents = {f"sampled image {number}": extent(image) for number, image in enumerate(values, start=1)}
     return PixelRange.spanning(extents, _TENSOR_REMEDY)
 
@@ -191,11 +199,18 @@ def scaled_tensors(images: Tensor, pixel_range: PixelRange | None) -> Tensor:
         pixel_range.require_takes_bytes("An image", _TENSOR_REMEDY)
         return images
     if torch.compiler.is_compiling():  # a graph cannot branch on values
-        return images if pixel_range == EIGHT_BITS else pixel_range.scale(images)
+        return pixel_range.scale(images) if pixel_range.is_deep else images
     values = _as_array(images)
+    magnitude = max(-float(values.min()), float(values.max()))
+    if pixel_range == PREPARED:
+        require(
+            magnitude <= _ODD_RATIO * _UNIT_SCALE,
+            f"An image reaches {magnitude:g}, and the training images stayed within {_UNIT_SCALE}. {_TENSOR_REMEDY}",
+        )
+        return images
     if pixel_range == EIGHT_BITS:
-        if max(-float(values.min()), float(values.max())) <= _UNIT_SCALE:
-            return images if images.is_floating_point() else images.float()
+        if images.is_floating_point() and magnitude <= _UNIT_SCALE:
+            return images
         pixel_range = pixel_range.usual_for(values, "A batch of images", _TENSOR_REMEDY)
     # The range may rest on a sample, which can lack the faintest images. So only a whole batch counts as too faint.
     pixel_range.require_covers(values, "A batch of images", _TENSOR_REMEDY)

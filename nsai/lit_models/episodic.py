@@ -17,7 +17,7 @@ from nsai.fewshot.evaluation import score
 from nsai.fewshot.images import EvaluationSet
 from nsai.fewshot.items import episode_of, images_of, labels_of, one_shot_trials
 from nsai.io.items import Items
-from nsai.io.pixel_range import EIGHT_BITS, PixelRange, range_of_tensors, scaled_tensors
+from nsai.io.pixel_range import PixelRange, range_of_tensors, scaled_tensors
 from nsai.lit_models.base import Learner
 from nsai.lit_models.sampling import Sample
 from nsai.networks.pretrained import normalizes_images
@@ -105,7 +105,7 @@ class EpisodicLearner(Learner, ABC):
         if self.spec is None or self.spec.pixel_range is None:
             pixel_range = self._range_for(images)
             require(
-                pixel_range == EIGHT_BITS or self._trainer is None or self.trainer.world_size == 1,
+                not (pixel_range and pixel_range.is_deep) or self._trainer is None or self.trainer.world_size == 1,
                 "Without `fit`, each device would scale these images differently. Give floats from 0 to 1.",
             )
             self.prepare_for(images)

@@ -12,7 +12,7 @@ from nsai.abduction.inputs.handwriting import ink_of
 from nsai.errors import UserError
 from nsai.io.image_files import range_of_files
 from nsai.io.images import read_image
-from nsai.io.pixel_range import EIGHT_BITS, UNRECORDED, PixelRange, range_of_tensors, scaled_tensors
+from nsai.io.pixel_range import UNRECORDED, PixelRange, range_of_tensors, scaled_tensors
 
 RAMP = np.linspace(0, 1, 256).reshape(16, 16)
 PICTURES = np.stack([RAMP, RAMP.T / 2, 0.25 + RAMP[::-1] / 4])
@@ -112,8 +112,9 @@ def test_a_model_with_no_recorded_range_takes_65535_as_white_unless_that_leaves_
 
 def test_tensors_that_the_user_has_standardised_stay_as_they_are():
     images = torch.randn(4, 3, 8, 8)
-    assert range_of_tensors(images) == EIGHT_BITS
-    assert scaled_tensors(images, EIGHT_BITS) is images
+    assert scaled_tensors(images, range_of_tensors(images)) is images
+    with pytest.raises(UserError, match="training images stayed within 16"):
+        scaled_tensors(1000 * images, range_of_tensors(images))
     for_pretrained = scaled_tensors(images, range_of_tensors(images, needs_unit_range=True))
     assert [for_pretrained.min(), for_pretrained.max()] == pytest.approx([0, 1])
 

@@ -1,5 +1,6 @@
 """The user's own images, a folder a class."""
 
+import logging
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,8 @@ from nsai.fewshot import EpisodeSampler, EpisodeShape, ImageSet, Trials
 from nsai.fewshot.folders import labelled_files
 from nsai.io.image_files import range_of_files
 from nsai.io.pixel_range import EIGHT_BITS, PixelRange
+
+log = logging.getLogger(__name__)
 
 _WAY, _IMAGES = 5, 4  # of a training episode, where the classes allow
 
@@ -85,9 +88,18 @@ class ImageFolders(FewShotData):
         return EpisodeSampler(images.labels, images.classes, shape, among=ids[counts[images.labels[ids]] > 1])
 
     def clean_trials(self, split: Split) -> dict[str, Trials]:
-        """Return one episode, in which all the support classifies all the other images."""
+        """Return one episode, in which all the support classifies all the other images but its own copies."""
         images, (support, query) = self.images(split), self._divided(split)
-        labels = images.labels
+        labels, copies = images.labels, images.are_copies(query, of=support)
+        if copies.any():  # they would be right whatever the model has learned
+            example = images.names[int(query[copies][0])]
+            require(
+                not copies.all(),
+                f"Every image to score, such as {example}, is a copy of a support image, so the score would be too "
+                f"high. Set --data.{split} to a folder of other images.",
+            )
+            log.info(f"Left out of the scores as copies of support images: {int(copies.sum())}, such as {example}.")
+            query = query[~copies]
         return {"": Trials(support[None], labels[support][None], query[None], labels[query][None], len(images.classes))}
 
     def _divided(self, split: Split) -> tuple[Tensor, Tensor]:

@@ -149,3 +149,12 @@ def test_slides_and_flips_move_whole_pixels():
 def test_jitter_scales_a_flat_grey_by_its_share_at_most():
     levels = Augmentation(jitter=0.2)(torch.full((2000, 3, 2, 2), 0.5))
     assert (levels.min().item(), levels.max().item()) == pytest.approx((0.4, 0.6), abs=0.002)
+
+
+def test_copies_of_the_support_are_not_scored():
+    support, test = digit_folders("support", {0: 4, 1: 4}), digit_folders("test", {0: 3, 1: 3}, skip=3)
+    data = ImageFolders(support=support, test=test, size=8)
+    scored = [Path(data.images("test").names[image]).name for image in data.trials("test")[""].query[0]]
+    assert scored == ["1.png", "2.png"] * 2
+    with pytest.raises(UserError, match="is a copy of a support image"):
+        ImageFolders(support=support, test=digit_folders("same", {0: 2}), size=8).trials("test")
