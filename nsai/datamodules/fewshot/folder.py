@@ -66,6 +66,8 @@ class ImageFolders(FewShotData):
         """Read a split. One that is scored holds the support images first, and then any of its own."""
         others = {"train": None, "val": self.val, "test": self.test}[split]
         require(split != "test" or others is not None, "There are no test images. Name their folder with --data.test.")
+        if split == "val" and others is None:
+            return self.images("train")
         if (images := self.support_images(others and Path(others), split)) is None:
             raise UserError("Name the folder of your classes with --data.support; it holds a folder for each.")
         return images
