@@ -21,7 +21,7 @@ from nsai.abduction import (
 )
 from nsai.abduction.evaluation import evaluate
 from nsai.abduction.explanation import Explanation, predictions
-from nsai.abduction.inputs.items import examples_of_items
+from nsai.abduction.inputs.items import examples_of_items, range_of_items
 from nsai.abduction.knowledge import Symbol
 from nsai.abduction.losses import consistency_loss, label_loss
 from nsai.abduction.metrics import ReadingMetrics
@@ -133,7 +133,9 @@ class AbductiveLearner(Learner):
 
     def describe_sample(self, sample: Sample) -> AbductionSpec:
         """Describe a Dataset, which may have labels beyond the sample."""
-        spec = AbductionSpec.of(examples_of_items(sample.items, self.reasoner.symbols), self.reasoner)
+        pixel_range = self.spec.pixel_range if self.spec else range_of_items(sample.items, self.backbone)
+        examples = examples_of_items(sample.items, self.reasoner.symbols, pixel_range=pixel_range)
+        spec = AbductionSpec.of(examples, self.reasoner, pixel_range=pixel_range)
         return spec.model_copy(update={"has_labels": True})
 
     def is_typed(self, batch: Any) -> bool:
@@ -142,7 +144,9 @@ class AbductiveLearner(Learner):
 
     def batch_of(self, batch: Items, first: int) -> Batch:
         """Read a batch of items with ``inputs``, and any of ``result``, ``labels`` and ``id``."""
-        return examples_of_items(batch, self.reasoner.symbols, first).batch(torch.arange(len(batch)))
+        self.require_built()
+        examples = examples_of_items(batch, self.reasoner.symbols, first, self.spec.pixel_range)
+        return examples.batch(torch.arange(len(batch)))
 
     def parameter_groups(self, trained: list[nn.Parameter]) -> list[ParameterGroup]:
         """With ``muon_lr``, put the hidden weight matrices in a first group, for Muon."""
@@ -169,7 +173,7 @@ class AbductiveLearner(Learner):
             return self.reader.read(batch)[0]
         self.spec.require_shape(batch.shape[2:])
         slots = torch.arange(batch.shape[1], device=batch.device).repeat(batch.shape[0])
-        return self.reader(batch.flatten(0, 1), slots).unflatten(0, batch.shape[:2])
+        return self.reader(self.spec.scaled(batch.flatten(0, 1)), slots).unflatten(0, batch.shape[:2])
 
     def classify(self, inputs: Tensor) -> list[Symbol]:
         """Return the symbol of each of ``[inputs, ...]``, by the shared network alone."""
@@ -177,7 +181,7 @@ class AbductiveLearner(Learner):
         self.require_built()
         self.spec.require_shape(inputs.shape[1:])
         with evaluating(self.reader):
-            log_probs = self.reader(inputs.to(self.device))
+            log_probs = self.reader(self.spec.scaled(inputs).to(self.device))
         return [self.reasoner.symbols[index] for index in log_probs.argmax(-1).tolist()]
 
     # Training.

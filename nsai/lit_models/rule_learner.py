@@ -26,6 +26,7 @@ from nsai.rules.explain.prediction import Explanation, predictions
 from nsai.rules.learning.building import build_model
 from nsai.rules.learning.calibration import Calibration, calibrated_offsets
 from nsai.rules.learning.editing import carried_over
+from nsai.rules.learning.images import with_pixel_range, with_scaled_images
 from nsai.rules.learning.losses import Penalties, Progress, joint_loss, pretraining_loss
 from nsai.rules.learning.metrics import DecisionMetrics
 from nsai.rules.learning.model import RuleModel
@@ -127,7 +128,7 @@ class RuleLearner(Learner):
         """Describe a Dataset whose items are rows of a table."""
         if (rules := self.spec.rules if self.spec else self.rules) is None:
             raise UserError("Name your rule file with --model.rules, or pass it as `RuleLearner(rules)`.")
-        return describe_items(sample.items, sample.total, rules, self.spec)
+        return with_pixel_range(describe_items(sample.items, sample.total, rules, self.spec), self.spec, self.backbone)
 
     def is_typed(self, batch: Any) -> bool:
         """Say whether a batch is `Cases`."""
@@ -135,7 +136,7 @@ class RuleLearner(Learner):
 
     def batch_of(self, batch: Items, first: int) -> Cases:
         """Read a batch of items, each with its cells by column and any ``inputs`` for the network."""
-        return cases_of_items(batch, self.binding, first)
+        return with_scaled_images(cases_of_items(batch, self.binding, first), self.spec)
 
     # Training.
 
@@ -180,7 +181,7 @@ class RuleLearner(Learner):
     def forward(self, cases: Cases | Tensor, inputs: Tensor | list[str] | None = None) -> Verdict:
         """Decide on `Cases`, or on the ``[cases, facts]`` confidences of observed facts and the network's inputs."""
         self.require_built()
-        return self.model(cases if isinstance(cases, Cases) else Cases.of(cases, inputs))
+        return self.model(cases if isinstance(cases, Cases) else with_scaled_images(Cases.of(cases, inputs), self.spec))
 
     def training_step(self, cases: Cases) -> TrainingOutput:
         """Compute the network's own loss in pretraining, and after that the loss through the rules."""

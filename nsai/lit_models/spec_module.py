@@ -15,7 +15,12 @@ from nsai.datamodules import Data
 from nsai.errors import UserError, require
 from nsai.io.checkpoints import FORMAT, KEY, migrate, read_checkpoint
 from nsai.io.items import Items
-from nsai.lit_models.checkpointing import constructed, require_own_kind, restore_pretrained_architectures
+from nsai.lit_models.checkpointing import (
+    constructed,
+    require_own_kind,
+    restore_pretrained_architectures,
+    verify_checkpoints_of,
+)
 from nsai.lit_models.sampling import Sample, sample_of
 from nsai.spec import Spec
 
@@ -101,6 +106,7 @@ class SpecModule(LightningModule):
     def configure_callbacks(self) -> list[Callback]:
         """Have the layers built before the other callbacks are set up, since some of those copy the model."""
         self._stage = None
+        verify_checkpoints_of(self.trainer)
         warnings.filterwarnings("ignore", "You have overridden `transfer_batch_to_device` in `LightningModule` but")
         callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
         callbacks[:] = [_BuildFirst(), *(one for one in callbacks if not isinstance(one, _BuildFirst))]

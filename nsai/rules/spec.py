@@ -8,6 +8,7 @@ from pydantic import Field, InstanceOf
 from torch import Tensor
 
 from nsai.errors import require
+from nsai.io.pixel_range import UNRECORDED, PixelRange
 from nsai.rules.cases import Cases
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.tables.features import Encoding
@@ -29,6 +30,7 @@ class RuleSpec(Spec):
         conclusions: The ids of the derived facts to decide on.
         encoding: How each feature column becomes numbers, if the network reads features.
         input_shape: The shape of the network's input for one case. It is ``None`` for text, and with no input.
+        pixel_range: How the values of images are scaled, if that input is an image.
         reads_text: Whether that input is a text.
         labelled_cases: How many training cases have a label.
         perceived_labelled: Whether any perceived fact has a label.
@@ -41,6 +43,7 @@ class RuleSpec(Spec):
     conclusions: tuple[str, ...]
     encoding: Encoding | None = None
     input_shape: tuple[int, ...] | None = None
+    pixel_range: PixelRange | None = UNRECORDED
     reads_text: bool = False
     labelled_cases: int = 1
     perceived_labelled: bool = False

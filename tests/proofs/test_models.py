@@ -67,7 +67,7 @@ def test_a_cross_encoder_judges_at_bleurts_threshold(real_data):
 
 
 def test_a_model_that_cannot_judge_is_refused(tiny):
-    with pytest.raises(UserError, match="cannot judge"):
+    with pytest.raises(UserError, match="does not bring"):
         NamedJudge(str(tiny / "t5"))
 
 

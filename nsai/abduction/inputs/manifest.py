@@ -1,6 +1,7 @@
 """A user's list of examples, from a table or JSON Lines, in the terms of their knowledge."""
 
 import functools
+import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -67,6 +68,12 @@ class Manifest:
         """Return the names that the first row gives its features, if it has any."""
         inputs = next((record.inputs for record in self._records()), [])
         return next((tuple(item) for item in inputs if isinstance(item, dict)), ())
+
+    def image_files(self) -> Iterator[Path]:
+        """Yield the image file of each slot, up to the first input that is a row of features."""
+        inputs = (item for record in self._records() for item in record.inputs if item)
+        for name in itertools.takewhile(lambda item: isinstance(item, str), inputs):
+            yield listed_file(self._path.parent, name.strip())
 
     def whole(self, kept_as: str) -> list[Row]:
         """Read all rows, with their images decoded together and cached. ``kept_as`` names what ``read_image`` does."""

@@ -20,6 +20,7 @@ from nsai.datamodules.batching import Batches
 from nsai.errors import UserError, require
 from nsai.io.archives import files_under
 from nsai.io.images import is_image
+from nsai.io.pixel_range import EIGHT_BITS, PixelRange
 from nsai.io.tables import TableFormat
 
 _TRAINING_INPUTS = 128
@@ -61,6 +62,15 @@ class AbductionData(Data):
         """Return the names that the training data gives to an input's features, if it names them."""
         return ()
 
+    def training_range(self) -> PixelRange | None:
+        """Settle the range of the training images, which in the benchmarks have 8 bits."""
+        return EIGHT_BITS
+
+    @property
+    def range_in_use(self) -> PixelRange | None:
+        """The range by which images are scaled: the model's, or else that of the training images."""
+        return self._spec.pixel_range if self._spec else self.remembered("range", self.training_range)
+
     def symbol_image(self, path: Path) -> Tensor:
         """Read a file that shows one symbol as the network's input."""
         raise UserError(f"{path} is an image, and {type(self).__name__} does not read image files.")
@@ -78,14 +88,14 @@ class AbductionData(Data):
         """Read the training examples, and return their description."""
         examples = self.examples("train")
         self.batch_size = self._batch_size_for(examples)  # Lightning's BatchSizeFinder needs a number to start from
-        return AbductionSpec.of(examples, self._reasoner, self._features)
+        return AbductionSpec.of(examples, self._reasoner, self._features, self.range_in_use)
 
     def _batch_size_for(self, examples: Examples) -> int:
         return self.batch_size or _examples_holding(_TRAINING_INPUTS, examples)
 
     def examples(self, split: Split) -> Examples:
         """Return a whole split. Its labels are indices into the knowledge's symbols, or with no knowledge its own."""
-        examples = self.remembered((split, *self.reading_key), lambda: self.load(split))
+        examples = self.remembered((split, self.range_in_use, *self.reading_key), lambda: self.load(split))
         return examples.in_terms_of(self._symbols) if self._reasoner else examples
 
     @property

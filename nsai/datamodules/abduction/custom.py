@@ -1,5 +1,6 @@
 """The user's own examples."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +13,9 @@ from nsai.abduction.inputs.rows import examples_of
 from nsai.datamodules.abduction.base import AbductionData
 from nsai.datamodules.base import Split, held_out
 from nsai.errors import UserError, require
+from nsai.io.image_files import range_of_files
 from nsai.io.images import read_image
+from nsai.io.pixel_range import EIGHT_BITS, PixelRange, range_of_tensors, scaled_tensors
 
 
 class AbductionTensors(AbductionData):
@@ -36,6 +39,7 @@ class AbductionTensors(AbductionData):
         **batching: Any,
     ) -> None:
         super().__init__(**batching)
+        self._training_inputs = train.inputs
         if val is None:
             train, val = _hold_out(train, val_fraction, seed)
         self._given = {"train": train, "val": val, "test": test}
@@ -44,7 +48,11 @@ class AbductionTensors(AbductionData):
         """Return the examples that were given for a split."""
         if (examples := self._given[split]) is None:
             raise UserError("There is nothing to test on. Pass `test=`.")
-        return examples
+        return replace(examples, inputs=scaled_tensors(examples.inputs, self.range_in_use))
+
+    def training_range(self) -> PixelRange | None:
+        """Settle the range of the training inputs, if they are images."""
+        return range_of_tensors(self._training_inputs)
 
 
 class AbductionFiles(AbductionData):
@@ -58,6 +66,7 @@ class AbductionFiles(AbductionData):
         seed: Draws it.
         image_size: Images are resized to a square of this side.
         channels: 1 reads images as grey, 3 as colour.
+        pixel_range: The values of black and white in images of more than 8 bits. By default they are measured.
     """
 
     def __init__(
@@ -69,6 +78,7 @@ class AbductionFiles(AbductionData):
         seed: int = 0,
         image_size: int = 28,
         channels: Literal[1, 3] = 1,
+        pixel_range: tuple[float, float] | None = None,
         **batching: Any,
     ) -> None:
         super().__init__(**batching)
@@ -76,10 +86,20 @@ class AbductionFiles(AbductionData):
         self.files = {"train": train, "val": val, "test": test}
         self.val_fraction, self.seed = val_fraction, seed
         self.image_size, self.channels = image_size, channels
+        self._given_range = pixel_range and PixelRange(*pixel_range)
+
+    def training_range(self) -> PixelRange | None:
+        """Settle the range of the images that the training file lists."""
+        return range_of_files(self.manifest(self._file("train")).image_files()) if self.files["train"] else EIGHT_BITS
+
+    @property
+    def range_in_use(self) -> PixelRange | None:
+        """The range that was given, or else the model's, or else that of the training images."""
+        return self._given_range or super().range_in_use
 
     def symbol_image(self, path: Path) -> Tensor:
         """Read an image file at the configured size."""
-        return read_image(path, self.image_size, self.channels)
+        return read_image(path, self.image_size, self.channels, self.range_in_use)
 
     def training_features(self) -> tuple[str, ...]:
         """Return the feature names of the first training example."""
@@ -97,13 +117,14 @@ class AbductionFiles(AbductionData):
         if split == "test" or self.files["val"]:
             return self._read(split)
         train, val = self.remembered(
-            ("held out", *self.reading_key), lambda: _hold_out(self._read("train"), self.val_fraction, self.seed)
+            ("held out", self.range_in_use, *self.reading_key),
+            lambda: _hold_out(self._read("train"), self.val_fraction, self.seed),
         )
         return val if split == "val" else train
 
     def _read(self, split: Split) -> Examples:
         manifest = self.manifest(self._file(split))
-        rows = manifest.whole(f"{type(self).__qualname__} {self.image_size} {self.channels}")
+        rows = manifest.whole(f"{type(self).__qualname__} {self.image_size} {self.channels} {self.range_in_use!r}")
         return examples_of(rows, manifest.symbols)
 
     def _file(self, split: Split) -> Path:

@@ -4,6 +4,7 @@ import json
 import logging
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,6 +14,7 @@ from torch import Tensor
 from nsai.datamodules.base import Data, Split
 from nsai.datamodules.batching import Batches
 from nsai.errors import UserError, require
+from nsai.io.pixel_range import PixelRange
 from nsai.io.tables import TableFormat, column_key
 from nsai.rules import RuleBase
 from nsai.rules.cases import Cases
@@ -42,6 +44,7 @@ class RuleData(Data):
         id_column: Names each case in predictions, if the table has it.
         batch_size: Cases per training step. Where under half are labelled, labelled ones join each step.
         table: Settles what a table leaves ambiguous.
+        pixel_range: The values of black and white in images of more than 8 bits. By default they are measured.
     """
 
     spec_type = RuleSpec
@@ -56,10 +59,12 @@ class RuleData(Data):
         id_column: str = "id",
         batch_size: int = 64,
         table: TableFormat = TableFormat(),
+        pixel_range: tuple[float, float] | None = None,
     ) -> None:
         super().__init__()
         require(batch_size > 1, f"batch_size must be at least 2, not {batch_size}.")
-        self.inputs = InputColumns(tuple(features), text, image, image_size, channels, id_column)
+        given_range = pixel_range and PixelRange(*pixel_range)
+        self.inputs = InputColumns(tuple(features), text, image, image_size, channels, id_column, given_range)
         self.batch_size, self.table = batch_size, table
         self._rules: RuleBase | None = None
         self._spec: RuleSpec | None = None
@@ -89,17 +94,19 @@ class RuleData(Data):
         if spec is None:
             return self.remembered(("reader", rules), lambda: self._fitted_reader(rules))
         binding = self.remembered(("binding", rules, spec.perceived), lambda: Binding(rules, spec.perceived))
-        return CaseReader(binding, self.inputs, spec.encoding)
+        inputs = replace(self.inputs, pixel_range=self.inputs.pixel_range or spec.pixel_range)
+        return CaseReader(binding, inputs, spec.encoding)
 
     def describe(self) -> RuleSpec:
         """Read the training cases, and return their description."""
         reader = self.reader
-        return RuleSpec.of(self.cases("train"), self.rules, reader.binding.perceived, reader.encoding, self._spec)
+        spec = RuleSpec.of(self.cases("train"), self.rules, reader.binding.perceived, reader.encoding, self._spec)
+        return spec.model_copy(update={"pixel_range": reader.inputs.pixel_range})
 
     def cases(self, split: Split) -> Cases:
         """Return a whole split."""
         reader, rules = self.reader, self.rules
-        key = (split, rules, tuple(reader.binding.perceived), json.dumps(reader.encoding))
+        key = (split, rules, tuple(reader.binding.perceived), json.dumps(reader.encoding), reader.inputs)
         return self.remembered(key, lambda: reader.cases(self.load(split, rules), cache_as=split))
 
     def train_dataloader(self) -> Batches[Cases]:

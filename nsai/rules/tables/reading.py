@@ -1,7 +1,7 @@
 """From the rows of a table to `Cases`."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from nsai.errors import UserError, require, suggestion
-from nsai.io.image_files import listed_images
+from nsai.io.image_files import listed_file, listed_images, range_of_files
 from nsai.io.images import read_image
+from nsai.io.pixel_range import PixelRange
 from nsai.io.tables import column_key
 from nsai.rules.cases import Cases
 from nsai.rules.language.rulebase import RuleBase
@@ -30,6 +31,7 @@ class InputColumns:
         image_size: Images are resized to a square of this side.
         channels: 1 reads images as grey, and 3 as colour.
         id_column: Names each case, if the table has it.
+        pixel_range: How the values of images are scaled.
     """
 
     features: tuple[str, ...] = ()
@@ -38,6 +40,7 @@ class InputColumns:
     image_size: int = 64
     channels: int = 3
     id_column: str = "id"
+    pixel_range: PixelRange | None = None
 
     def __post_init__(self) -> None:
         kinds = sum(map(bool, [self.features, self.text, self.image]))
@@ -83,6 +86,9 @@ class CaseReader:
         )
         reader = cls(Binding(rules, perceived), inputs)
         reader._check(table)
+        if inputs.image and not inputs.pixel_range:
+            files = (listed_file(Path(table.origin).parent, name) for name in table.text(inputs.image))
+            inputs = replace(inputs, pixel_range=range_of_files(files))
         return cls(reader.binding, inputs, measure(table, inputs.features) if inputs.features else None)
 
     def cases(self, table: Columns, first: int = 0, labelled: bool = True, cache_as: str | None = None) -> Cases:
@@ -126,7 +132,9 @@ class CaseReader:
     def _images(self, table: Columns, names: list[str], cache_as: str | None) -> Tensor:
         lines = dict(zip(names, table.frame.index, strict=True))
         require("" not in lines, f"{table.origin}, line {lines.get('')}: the column {self.inputs.image!r} is empty.")
-        read = functools.partial(read_image, size=self.inputs.image_size, channels=self.inputs.channels)
+        read = functools.partial(
+            read_image, size=self.inputs.image_size, channels=self.inputs.channels, pixel_range=self.inputs.pixel_range
+        )
         images = listed_images(Path(table.origin), lines, read, cache_as and f"{cache_as} {read.keywords}")
         places = {name: place for place, name in enumerate(lines)}
         return images if len(lines) == len(names) else images[[places[name] for name in names]]
