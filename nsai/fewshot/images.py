@@ -2,14 +2,17 @@
 
 import functools
 import hashlib
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from nsai.fewshot.episodes import Trials
+from nsai.io.pixel_range import PixelRange
 from nsai.transfer import to_device
 
 _BATCH_PIXELS = 2**20
@@ -23,6 +26,7 @@ class ImageSet:
     labels: Tensor  # [images], places in `classes`
     classes: Sequence[str]
     names: Sequence[str] = ()  # of the images, where a user would know them
+    pixel_range: PixelRange | None = None  # by which `images` were scaled; without one, `enrol` scales them
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -33,6 +37,15 @@ class ImageSet:
         digest = hashlib.sha256(self.images.contiguous().numpy().data)
         digest.update(repr((self.labels.tolist(), self.classes, self.names)).encode())
         return digest.hexdigest()
+
+    def are_copies(self, ids: Tensor, of: Tensor) -> Tensor:
+        """Say for each of the images ``ids`` whether one of the images ``of`` has the same pixels and class."""
+        pixels, labels = self.images.contiguous().numpy(), self.labels.tolist()
+        originals = {(labels[one], zlib.crc32(pixels[one])): one for one in of.tolist()}
+        twins = {one: originals.get((labels[one], zlib.crc32(pixels[one]))) for one in ids.tolist()}
+        return torch.tensor(
+            [twin is not None and np.array_equal(pixels[one], pixels[twin]) for one, twin in twins.items()]
+        )
 
 
 @dataclass(frozen=True)
@@ -63,6 +76,7 @@ class Queries(NamedTuple):
     names: Sequence[str | int]
     images: Tensor  # [images, channels, height, width]
     support: ImageSet | None = None  # the classes to choose among, in place of those that the model holds
+    pixel_range: PixelRange | None = None  # by which `images` were scaled; without one, the model scales them
 
     def to(self, device: torch.device) -> Self:
         """Move the images to a device, and leave the support where it is."""
