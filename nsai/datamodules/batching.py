@@ -64,6 +64,10 @@ class Batches(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         yield from self._make_epoch()
 
+    def map(self, change: Callable[[T], Any]) -> "Batches[Any]":
+        """Return a loader of the same batches, each passed through ``change``."""
+        return Batches(lambda: map(change, self), self._length)
+
 
 def shuffled_ids(examples: int, batches: int, seed: Sequence[int]) -> Sequence[Tensor]:
     """Deal the ids of the examples out at random, into batches of nearly equal size."""

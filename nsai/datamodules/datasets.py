@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, cast
 
@@ -12,8 +13,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from nsai.datamodules.batching import Batches, Shard, ShardedData
 from nsai.errors import UserError, require
-from nsai.fewshot import EpisodeSampler, EpisodeShape
-from nsai.fewshot.items import labels_of
+from nsai.fewshot import EpisodeSampler, EpisodeShape, Queries
+from nsai.fewshot.items import image_set_of, images_of, labels_of
 from nsai.io.items import Items, as_python, collate
 
 _NO_ITEMS = Items({})  # what a rank evaluates when there is nothing left for it
@@ -61,7 +62,10 @@ class Datasets(ShardedData):
     def val_dataloader(self) -> Iterable[Items]:
         """Return this rank's validation batches."""
         fitting = self.trainer is not None and self.trainer.state.fn == "fit"
-        return [] if fitting and self.datasets["val"] is None else self._in_order("val")
+        if fitting and self.datasets["val"] is None:
+            warnings.filterwarnings("ignore", "Total length of `list` across ranks is zero")
+            return []
+        return self._in_order("val")
 
     def test_dataloader(self) -> Batches[Items]:
         """Return this rank's test batches."""
@@ -109,21 +113,31 @@ class Datasets(ShardedData):
 
 
 class EpisodeDatasets(Datasets):
-    """Your own ``Dataset`` of images and labels, from which few-shot training episodes are drawn.
+    """Your own ``Dataset`` of images and labels, from which few-shot episodes are drawn.
 
     The labels are read from the data set's ``targets`` if it has them, and otherwise by going through it once.
 
     Args:
-        way: The classes of a training episode.
+        way: The classes of an episode, in training and in evaluation.
         shot: The support images of each.
         queries: The query images of each.
         episodes: Training episodes per epoch, shared among the devices.
+        support: The images and labels of the classes to predict. By default, those that the model holds.
     """
 
-    def __init__(self, way: int = 5, shot: int = 1, queries: int = 5, episodes: int = 100, **datasets: Any) -> None:
+    def __init__(
+        self,
+        way: int = 5,
+        shot: int = 1,
+        queries: int = 5,
+        episodes: int = 100,
+        support: Dataset | None = None,  # type: ignore[type-arg]
+        **datasets: Any,
+    ) -> None:
         super().__init__(**datasets)
         require(episodes > 0, f"episodes must be at least 1, not {episodes}.")
         self.shape, self.episodes = EpisodeShape(way, shot, queries), episodes
+        self.support = support
         self._sampler: EpisodeSampler | None = None
 
     def train_dataloader(self) -> Batches[Items]:
@@ -133,10 +147,23 @@ class EpisodeDatasets(Datasets):
         self._sampler = self._sampler or self._sampler_of(dataset)
 
         def load(episodes: Tensor) -> Iterator[Items]:
-            for items in self._indexed(dataset, episodes):
-                yield Items(items.columns | {"shot": [self.shape.shot] * len(items)})
+            return map(self._with_shape, self._indexed(dataset, episodes))
 
         return self.training_batches(self.episodes, self._sampler.draw, load)
+
+    def predict_dataloader(self) -> Batches[Any]:
+        """Return this rank's batches to predict, each with the support if there is one."""
+        batches = super().predict_dataloader()
+        if self.support is None:
+            return batches
+        support = image_set_of(self.support)
+        return batches.map(lambda items: Queries(items.names(0), images_of(items), support) if len(items) else items)
+
+    def _in_order(self, split: str) -> Batches[Items]:
+        return super()._in_order(split).map(self._with_shape)
+
+    def _with_shape(self, items: Items) -> Items:
+        return Items(items.columns | {"way": [self.shape.way] * len(items), "shot": [self.shape.shot] * len(items)})
 
     def _sampler_of(self, dataset: Dataset[Any]) -> EpisodeSampler:
         labels = as_python(getattr(dataset, "targets", None))

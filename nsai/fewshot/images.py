@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nsai.errors import require
 from nsai.fewshot.episodes import Trials
 from nsai.io.pixel_range import PixelRange
 from nsai.transfer import to_device
@@ -30,6 +31,18 @@ class ImageSet:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def require_every_class(self) -> None:
+        """Refuse a set that cannot give each of its classes a prototype."""
+        require(
+            isinstance(self.images, Tensor) and isinstance(self.labels, Tensor) and len(self.images) == len(self),
+            "An ImageSet takes a tensor of images, and a tensor with each one's position in `classes`.",
+        )
+        found = self.labels.unique().tolist()
+        require(
+            found == list(range(len(self.classes))),
+            f"Each of the {len(self.classes)} classes needs an image, and labels count from 0. They are {found}.",
+        )
 
     @functools.cached_property
     def digest(self) -> str:
@@ -64,6 +77,7 @@ class ImageBatch(NamedTuple):
     images: Tensor  # [images, channels, height, width]
     split: EvaluationSet | None = None  # the split that the ids are places in; a user's DataLoader has none
     labels: tuple[str, ...] = ()  # without a split, each image's class
+    way_and_shot: tuple[int, int] = (0, 0)  # without a split, those of the episodes to draw
 
     def to(self, device: torch.device) -> Self:
         """Move the batch's own tensors to a device, and leave the split where it is."""

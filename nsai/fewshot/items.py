@@ -1,15 +1,18 @@
 """Episodes from the items of a user's ``Dataset``, each an ``image`` with its ``label``."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import IterableDataset
 
 from nsai.errors import require
 from nsai.fewshot.episodes import Episode, EpisodeSampler, EpisodeShape, Trials
-from nsai.io.items import Items
+from nsai.fewshot.images import ImageSet
+from nsai.io.items import Items, collate
 from nsai.io.pixel_range import PixelRange, scaled_tensors
 
 _WAY, _QUERIES, _EPISODES = 5, 16, 2000  # of the evaluation of a user's DataLoader
@@ -19,7 +22,26 @@ def images_of(items: Items, pixel_range: PixelRange | None = None) -> Tensor:
     """Return the items' images as ``[images, channels, height, width]``, scaled by the range if there is one."""
     images = items.stacked("image")
     require(images.ndim == 4, f"An item's image must be [channels, height, width], not {list(images.shape[1:])}.")
+    require(
+        not images.shape[3] <= 4 < images.shape[1],
+        f"An item's image must be [channels, height, width], and {list(images.shape[1:])} has its channels last. "
+        "Use `image.permute(2, 0, 1)`.",
+    )
     return scaled_tensors(images, pixel_range)
+
+
+def image_set_of(dataset: Any) -> ImageSet:
+    """Read all the items of a ``Dataset`` or a list, such as the support images of the classes to predict."""
+    is_indexed = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
+    items = collate([dataset[index] for index in range(len(dataset))] if is_indexed else list(dataset))  # type: ignore[index]
+    require(len(items) > 0, "The support has no images.")
+    classes, labels = np.unique(labels_of(items), return_inverse=True)
+    return ImageSet(images_of(items), torch.from_numpy(labels), classes.tolist(), list(map(str, items.names(0))))
+
+
+def way_and_shot_of(items: Items) -> tuple[int, int]:
+    """Return the shape of the episodes to evaluate a batch in, which `EpisodeDatasets` notes in its items."""
+    return items.values("way")[0] or _WAY, items.values("shot")[0] or 1
 
 
 def labels_of(items: Items) -> tuple[str, ...]:
@@ -46,15 +68,17 @@ def episode_of(items: Items, pixel_range: PixelRange | None = None) -> Episode:
     return Episode(images[ids], torch.arange(way), shot=items.values("shot")[0] or size // 2)
 
 
-def one_shot_trials(labels: Sequence[str]) -> Trials:
-    """Draw 2,000 evaluation episodes of up to 5 classes and one shot, the same ones each time.
+def trials_of(labels: Sequence[str], way: int, shot: int) -> Trials:
+    """Draw 2,000 evaluation episodes, the same ones each time.
 
     Args:
-        labels: The class of each image. A class with a single image takes no part.
+        labels: The class of each image. A class with no more images than ``shot`` takes no part.
+        way: The classes of an episode, if there are as many.
+        shot: The support images of each.
     """
     classes, indices, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    usable = counts[counts > 1]
-    require(len(usable) > 1, "Evaluation needs two classes with two images each.")
-    shape = EpisodeShape(min(len(usable), _WAY), shot=1, queries=min(int(usable.min()) - 1, _QUERIES))
-    among = torch.from_numpy(np.flatnonzero(counts[indices] > 1))
+    usable = counts[counts > shot]
+    require(len(usable) > 1, f"Evaluation needs two classes with {shot + 1} images each.")
+    shape = EpisodeShape(min(len(usable), way), shot, queries=min(int(usable.min()) - shot, _QUERIES))
+    among = torch.from_numpy(np.flatnonzero(counts[indices] > shot))
     return EpisodeSampler(torch.from_numpy(indices), classes.tolist(), shape, among=among).trials(_EPISODES, [0])

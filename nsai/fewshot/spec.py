@@ -30,5 +30,5 @@ class FewShotSpec(Spec):
         require(
             self.image_shape == other.image_shape,
             f"The model is for images of the shape {self.image_shape}, not {other.image_shape}. "
-            "Restore --data.size and --data.channels.",
+            "For image files, restore --data.size and --data.channels.",
         )

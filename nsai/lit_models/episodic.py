@@ -15,7 +15,7 @@ from nsai.errors import require
 from nsai.fewshot import Episode, EpisodeOutput, Evaluation, FewShotSpec, ImageBatch, Queries, Representation, Trials
 from nsai.fewshot.evaluation import score
 from nsai.fewshot.images import EvaluationSet
-from nsai.fewshot.items import episode_of, images_of, labels_of, one_shot_trials
+from nsai.fewshot.items import episode_of, images_of, labels_of, trials_of, way_and_shot_of
 from nsai.io.items import Items
 from nsai.io.pixel_range import PixelRange, range_of_tensors, scaled_tensors
 from nsai.lit_models.base import Learner
@@ -48,7 +48,7 @@ class EpisodicLearner(Learner, ABC):
         self.evaluated_at = -1
         self._scored_on = ""
         self._split: EvaluationSet | None = None
-        self._represented: list[tuple[dict[str, Any], tuple[str, ...]]] = []  # each batch's, with its labels
+        self._represented: list[tuple[dict[str, Any], tuple[str, ...], tuple[int, int]]] = []  # one entry per batch
         self._batches = self._batches_without_episode = 0
 
     @abstractmethod
@@ -124,7 +124,8 @@ class EpisodicLearner(Learner, ABC):
         if self.trainer.predicting:
             return Queries(batch.names(first), stored)
         images = scaled_tensors(stored, self.settle_range(stored))
-        return ImageBatch(torch.arange(first, first + len(batch)), images, labels=labels_of(batch))
+        ids = torch.arange(first, first + len(batch))
+        return ImageBatch(ids, images, labels=labels_of(batch), way_and_shot=way_and_shot_of(batch))
 
     # Training.
 
@@ -174,7 +175,7 @@ class EpisodicLearner(Learner, ABC):
         if not len(batch.ids):  # a rank with nothing to embed
             return None
         representation = self.represent(batch.images)
-        self._represented.append((dict(representation), batch.labels))
+        self._represented.append((dict(representation), batch.labels, batch.way_and_shot))
         return representation
 
     def test_step(self, batch: ImageBatch) -> Representation | None:
@@ -196,14 +197,14 @@ class EpisodicLearner(Learner, ABC):
             log.info(f"The scores rest on {self._scored_on}.")
 
     def _score(self, stage: str) -> None:
-        split, (representation, labels) = self._split, self._gathered()
+        split, (representation, labels, way_and_shot) = self._split, self._gathered()
         if split is None and is_trial_run(self.trainer):  # so few images may make no episode
             return
         if split and len(representation["embeddings"]) < len(split.images):
             if not is_trial_run(self.trainer):
                 log.warning(f"Nothing is scored: limit_{stage}_batches leaves out images that the episodes need.")
             return
-        for ending, trials in (split.trials if split else {"": one_shot_trials(labels)}).items():
+        for ending, trials in (split.trials if split else {"": trials_of(labels, *way_and_shot)}).items():
             scored = score(representation["embeddings"], trials, self.logits)
             scores = {"accuracy": scored.accuracy, "interval": scored.interval} | self.scores(representation, trials)
             self.log_scores(stage, {name + ending: value.float().to(self.device) for name, value in scores.items()})
@@ -221,10 +222,10 @@ class EpisodicLearner(Learner, ABC):
             self._scored_on = "1 image" if queries == 1 else f"{queries} images"
             self.headlines = {"val/accuracy": f"of {self._scored_on}"}
 
-    def _gathered(self) -> tuple[Representation, list[str]]:
-        """Return the representations and the labels of every rank's batches, in the order of the images."""
+    def _gathered(self) -> tuple[Representation, list[str], tuple[int, int]]:
+        """Return the representations and labels of all ranks, in the order of the images, and the way and shot."""
         own = move_data_to_device(self._represented, "cpu") if self.trainer.world_size > 1 else self._represented
-        representations, labels = zip(*in_input_order(self.trainer, own), strict=True)
+        representations, labels, shapes = zip(*in_input_order(self.trainer, own), strict=True)
         self._represented = []
         joined = {key: torch.cat([one[key] for one in representations]).to(self.device) for key in representations[0]}
-        return cast(Representation, joined), [label for batch in labels for label in batch]
+        return cast(Representation, joined), [label for batch in labels for label in batch], shapes[0]

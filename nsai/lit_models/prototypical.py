@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 from nsai.callbacks.trainer_state import averages_weights
 from nsai.errors import UserError, require
@@ -24,6 +25,7 @@ from nsai.fewshot import (
 from nsai.fewshot.evaluation import score
 from nsai.fewshot.gallery import Gallery
 from nsai.fewshot.images import images_at_once
+from nsai.fewshot.items import image_set_of
 from nsai.io.checkpoints import KEY
 from nsai.io.pixel_range import scaled_tensors
 from nsai.lit_models.episodic import EpisodicLearner
@@ -171,18 +173,27 @@ class PrototypeLearner(EpisodicLearner):
 
     # Prediction.
 
-    def enrol(self, support: ImageSet) -> None:
-        """Make these the classes to predict. Nothing is trained."""
+    def enrol(self, support: ImageSet | Dataset[Any] | Sequence[Any]) -> None:
+        """Make these the classes to predict, until the model is trained again. Nothing is trained.
+
+        Args:
+            support: An `ImageSet`, or a Dataset or a list whose items each have an image and a label.
+        """
+        support = support if isinstance(support, ImageSet) else image_set_of(support)
+        support.require_every_class()
+        digest = support.digest
         if support.pixel_range is None:  # the user's own tensors
             support = replace(support, images=scaled_tensors(support.images, self.settle_range(support.images)))
         self.prepare_for(support.images)
         self.spec = self.spec.model_copy(update={"pixel_range": support.pixel_range or self.spec.pixel_range})
-        self.gallery = self._gallery_of(support, self.network)
+        self.gallery = self._gallery_of(support, self.network)._replace(digest=digest)
 
-    def classify(self, queries: Queries) -> list[Prediction[Explanation | None]]:
-        """Return one record for each image, with a class from the gallery."""
+    def classify(self, queries: Queries | Tensor) -> list[Prediction[Explanation | None]]:
+        """Return a record for each of the queries, or of ``[images, channels, height, width]``, from the gallery."""
         if self.gallery is None:
-            raise UserError("Name the classes to choose among with --data.support, a folder of class folders.")
+            raise UserError("Name the classes to choose among with --data.support or, in Python, with `enrol`.")
+        if not isinstance(queries, Queries):
+            queries = Queries(range(1, len(queries) + 1), torch.as_tensor(queries))
         self.prepare_for(queries.images)
         images, used, own = queries.images, queries.pixel_range, self.spec.pixel_range
         if used is None:  # the user's own tensors

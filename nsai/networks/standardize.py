@@ -44,5 +44,5 @@ def channel_statistics(inputs: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def as_float(inputs: Tensor) -> Tensor:
-    """Return the inputs in float32, with bytes scaled to [0, 1]."""
-    return inputs / 255 if inputs.dtype == torch.uint8 else inputs.float()
+    """Return the inputs in float32, with the bytes of images scaled to [0, 1]. Rows of features keep their values."""
+    return inputs / 255 if inputs.dtype == torch.uint8 and inputs.ndim > 2 else inputs.float()

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, IterableDataset, get_worker_info
 
-from nsai.datamodules import Datasets, DigitsSum
+from nsai.datamodules import Datasets, DigitsSum, EpisodeDatasets
 from nsai.errors import UserError
 from nsai.fewshot import ImageSet
 from tests.processes import run_forked
@@ -62,7 +62,7 @@ def test_a_stream_and_an_indexed_dataset_give_the_same_predictions(method, model
     trainer = make_trainer(max_epochs=1, limit_val_batches=0)
     trainer.fit(model, data)
     if method == "fewshot":
-        model.enrol(ImageSet(torch.eye(4).view(4, 1, 2, 2), torch.arange(4), list("abcd")))
+        model.enrol(Indexed(method, 4))
     indexed, streamed = (
         trainer.predict(model, Datasets(predict=kind(method, 5), batch_size=2, num_workers=workers))
         for kind, workers in [(Indexed, 2), (Stream, 0)]
@@ -77,6 +77,26 @@ def test_a_learner_trains_on_after_it_was_tested(model, data):
     before = weights_of(model)
     make_trainer(max_epochs=1).fit(model, data)
     assert any(not torch.equal(value, before[name]) for name, value in weights_of(model).items())
+
+
+def test_episode_datasets_evaluate_with_their_shape_and_predict_among_their_support():
+    model, trainer = make_learner("fewshot"), make_trainer(max_epochs=1)
+    splits = {split: Indexed("fewshot", 24) for split in ("train", "val", "predict", "support")}
+    data = EpisodeDatasets(way=3, shot=2, queries=2, episodes=10, **splits)
+    trainer.fit(model, data)
+    assert model.evaluation.scored.trials.support.shape == (2000, 3 * 2)
+    [records] = trainer.predict(model, data)
+    assert [record["prediction"] for record in records] == list("0123" * 6)
+    assert model.classify(splits["val"][2]["image"][None])[0]["prediction"] == "2"
+    with pytest.raises(UserError, match="Each of the 3 classes needs an image"):
+        model.enrol(ImageSet(torch.rand(2, 1, 2, 2), torch.arange(2), list("abc")))
+
+
+def test_features_mean_the_same_as_bytes_and_as_floats():
+    model = make_learner("abduction")
+    make_trainer(max_epochs=1).fit(model, DataLoader(Indexed("abduction", 32), batch_size=16))
+    features = torch.eye(4)[None]
+    assert torch.equal(model(features.byte()), model(features))
 
 
 def test_items_with_a_misspelt_key_are_refused_before_training():
