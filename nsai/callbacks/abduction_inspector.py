@@ -76,7 +76,7 @@ class AbductionInspector(Inspector):
         if evaluation is None:
             return
         truth = batch.truth.where(batch.truth != ABSENT, evaluation["corrected"])
-        pairs = (truth * len(self._names) + evaluation["raw"]).take(batch.cells)
+        pairs = (truth * len(self._names) + evaluation["raw"]).flatten()[batch.cells]
         self._confusion = self._confusion + pairs.bincount(minlength=len(self._confusion))
         changed = (evaluation["raw"] != evaluation["corrected"]).any(dim=1).nonzero().view(-1)
         for row in changed[: _CORRECTIONS - len(self._corrections)].tolist():

@@ -62,7 +62,7 @@ def _episode_figure(images: ImageSet, evaluation: Evaluation) -> "Figure":
     wrong = predictions != trials.query_labels
     episode = int(wrong[:_EPISODES_SEARCHED].any(dim=1).int().argmax())  # the first with a mistake
     support = [trials.support[episode][trials.support_labels[episode] == label] for label in range(trials.way)]
-    names = [_name(images, images.labels[ids].mode().values) for ids in support]
+    names = [_name(images, images.labels[ids].bincount().argmax()) for ids in support]
     mistakes = trials.query_labels[episode][wrong[episode]].bincount(minlength=trials.way)
     shown = mistakes.argsort(descending=True, stable=True)[:_CLASSES].sort().values.tolist()
     gap = min(max(map(len, support)), _SUPPORT) + 0.5

@@ -49,7 +49,7 @@ class ShortcutCheck(Callback):
         replaced = batch.seen & (slot_numbers == chosen_slot)  # [batch, slots]
 
         inputs = as_float(batch.inputs).clone()
-        inputs[replaced.take(batch.cells)] = _noise(inputs, int(replaced.sum()), seed=int(batch.ids[0]))
+        inputs[replaced.flatten()[batch.cells]] = _noise(inputs, int(replaced.sum()), seed=int(batch.ids[0]))
         with trainer.precision_plugin.forward_context():
             predicted = cast(Abducer, pl_module)(batch._replace(inputs=inputs)).argmax(-1)[replaced]
 

@@ -37,6 +37,35 @@ class PooledConvolution(nn.Module):
         return F.max_pool2d(self.convolution(images), 2)
 
 
+class GridAverage(nn.Module):
+    """Averages a feature map down to a square grid, with the windows of ``nn.AdaptiveAvgPool2d``.
+
+    That layer has no deterministic gradient on CUDA, and MPS refuses it unless the grid divides the map.
+
+    Args:
+        side: The side of the grid.
+    """
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """Map ``[images, channels, height, width]`` to ``[images, channels, side, side]``."""
+        rows, columns = (self._weights(size, maps.device) for size in maps.shape[2:])
+        weights = (rows[:, None, :, None] * columns[None, :, None, :]).flatten(2).flatten(0, 1)  # [cells, positions]
+        with torch.autocast(maps.device.type, enabled=False):  # bfloat16 would round a weight of 1/3
+            means = weights @ maps.flatten(2).mT.float()  # [images, cells, channels], which is channels-last
+        return means.mT.unflatten(2, (self.side, self.side)).to(maps.dtype)
+
+    def _weights(self, size: int, device: torch.device) -> Tensor:
+        """Return ``[side, size]`` weights that average, for each cell of an axis, the positions that it overlaps."""
+        cell_starts = torch.arange(self.side, device=device)[:, None] * size  # both in units of 1 / (side · size)
+        position_starts = torch.arange(size, device=device) * self.side
+        overlaps = (position_starts < cell_starts + size) & (cell_starts < position_starts + self.side)
+        return overlaps / overlaps.sum(dim=1, keepdim=True)
+
+
 def _block(width: int, padding: int = 1, pool: bool = True, pool_first: bool = False) -> list[nn.Module]:
     """Make a block's layers without its activation, which commutes with pooling and is cheaper after it."""
     if pool and pool_first:
@@ -73,7 +102,7 @@ class Conv4(ChannelsLast):
         if features:
             self.append(nn.LazyConv2d(features, 1, bias=False))
         if grid:
-            self.append(nn.AdaptiveAvgPool2d(grid))
+            self.append(GridAverage(grid))
 
     def forward(self, input: Tensor) -> Tensor:
         """Map ``[images, channels, height, width]`` to feature maps, whose sides each pooling has halved."""

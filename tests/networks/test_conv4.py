@@ -4,6 +4,7 @@ from torch import nn
 
 from nsai.errors import UserError
 from nsai.networks import Conv4, MiniImageNetEncoder, OmniglotEncoder
+from nsai.networks.conv4 import GridAverage
 
 
 @pytest.mark.parametrize("pool_first", [True, False])
@@ -28,3 +29,12 @@ def test_the_second_branches_have_the_published_sizes(encoder, shape, flat):
 def test_images_too_small_are_refused():
     with pytest.raises(UserError, match="at least 16 pixels"):
         Conv4()(torch.rand(2, 1, 8, 8))
+
+
+@pytest.mark.parametrize(("height", "width", "side"), [(5, 5, 3), (6, 9, 3), (7, 4, 1), (2, 3, 5), (21, 10, 4)])
+def test_the_grid_average_is_torchs_adaptive_pooling(height, width, side):
+    maps = torch.randn(2, 3, height, width, requires_grad=True)
+    ours, theirs = GridAverage(side)(maps), torch.nn.AdaptiveAvgPool2d(side)(maps)
+    torch.testing.assert_close(ours, theirs)
+    weights = torch.randn_like(theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(means, maps, weights) for means in (ours, theirs)))

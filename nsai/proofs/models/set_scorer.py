@@ -100,15 +100,27 @@ class _Rows(NamedTuple):
     place: Tensor  # GOAL, MEMBER or REST
     role: Tensor
 
+    @property
+    def set_count(self) -> int:
+        return int(self.set_index[-1]) + 1
+
     def count_per_set(self, place: int) -> Tensor:
         """Count each set's rows that have this place."""
-        set_count = int(self.set_index[-1]) + 1
-        return self.set_index[self.place == place].bincount(minlength=set_count)
+        return self.set_index[self.place == place].bincount(minlength=self.set_count)
 
     def pool(self, values: Tensor, value_index: Tensor, place: int, mode: str) -> Tensor:
-        """Take the sum, mean or max of ``values[value_index]`` over each set's rows of one place, or else 0."""
+        """Take the sum or mean of ``values[value_index]`` over each set's rows of one place, or else 0."""
         counts = self.count_per_set(place)
         return F.embedding_bag(value_index[self.place == place], values, counts.cumsum(0) - counts, mode=mode)
+
+    def max_pool(self, values: Tensor, place: int) -> Tensor:
+        """Take the maximum of ``[rows, features]`` values over each set's rows of one place, or else 0."""
+        # The "max" of `embedding_bag` has no deterministic gradient on CUDA.
+        rows = (self.place == place).nonzero()[:, 0]
+        chosen = F.embedding(rows, values)
+        index = self.set_index[rows, None].expand_as(chosen)
+        zeros = values.new_zeros(self.set_count, values.shape[1])
+        return zeros.scatter_reduce(0, index, chosen, "amax", include_self=False)
 
 
 class SetScorer(nn.Module):
@@ -240,7 +252,7 @@ class SetScorer(nn.Module):
         sizes = rows.count_per_set(MEMBER)
         goal = hidden[rows.place == GOAL]
         member_sum = rows.pool(hidden, every_row, MEMBER, "sum")
-        member_max = rows.pool(hidden, every_row, MEMBER, "max")
+        member_max = rows.max_pool(hidden, MEMBER)
         rest_mean = rows.pool(hidden, every_row, REST, "mean")
         member_mean = member_sum / sizes.clamp_min(1)[:, None]
 
