@@ -38,7 +38,7 @@ class RuleInspector(Inspector):
         model, cases = learner.model, learner.spec.sample
         if cases is None or not (board := self.board_if_due(trainer)):
             return
-        from nsai.rules.explain.drawing import draw_rules  # imports matplotlib
+        from nsai.rules.explain.drawing import draw_rules, fits_a_picture  # imports matplotlib
 
         rules = model.engine.weights.exported()
         with evaluating(model), trainer.precision_plugin.forward_context():
@@ -48,7 +48,7 @@ class RuleInspector(Inspector):
         for name in list(dict.fromkeys([*model.decision.ids, *model.perceived.ids]))[:_FACTS_SHOWN]:
             board.add_histogram(f"confidence/{name}", inference.log_lower[:, rules.index[name]].exp(), step)
         add_figure(board, "rules/firing_and_weights", _rules_figure(rules, inference.firing[0].cpu()), step)
-        if len(rules.facts) <= _FACTS_DRAWN and is_last_epoch(trainer):
+        if len(rules.facts) <= _FACTS_DRAWN and fits_a_picture(rules) and is_last_epoch(trainer):
             add_figure(board, "rules/graph", draw_rules(rules), step)
         for number, record in enumerate(chains, start=1):
             assert record["explanation"]

@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 
 from nsai.rules.language.rulebase import RuleBase
 
-MAX_FACTS = 300  # a picture of more cannot be read
+# A picture of more cannot be read, and takes minutes to draw.
+MAX_FACTS = 300
+MAX_PREMISES = 5_000
 
 _LEGEND = "● a rule, sized by its weight     ■ a hard rule     dashed: not     thin: a weak premise"
 
@@ -25,6 +27,11 @@ class _Line(NamedTuple):
     colour: str
     style: str
     width: float
+
+
+def fits_a_picture(base: RuleBase) -> bool:
+    """Say whether the rules are within `MAX_FACTS` and, all together, `MAX_PREMISES`."""
+    return len(base.facts) <= MAX_FACTS and sum(map(len, base.premises)) <= MAX_PREMISES
 
 
 def draw_rules(base: RuleBase) -> Figure:

@@ -10,7 +10,7 @@ from nsai.rules.language.conditions import Condition
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.language.schema import Exclusive, Fact, Premise, Rule
 
-_MAX_SUGGESTIONS = 50  # each searches all the ids
+_MAX_COMPARISONS = 100_000  # for spelling suggestions, each of which compares a name with all the ids
 _CYCLE_FACTS_SHOWN = 8
 
 
@@ -63,7 +63,7 @@ class _KnownFacts:
     def check(self, place: Place, name: str) -> Iterator[Finding]:
         if name in self.ids:
             return
-        if name not in self._suggestions and len(self._suggestions) < _MAX_SUGGESTIONS:
+        if name not in self._suggestions and len(self._suggestions) * len(self.ids) < _MAX_COMPARISONS:
             self._suggestions[name] = suggestion(name, self.ids)
         remedy = self._suggestions.get(name) or " List it under `facts`."
         yield Finding(place, f"unknown fact {name!r}.{remedy}")
