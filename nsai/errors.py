@@ -2,7 +2,14 @@
 
 import difflib
 import errno
+import re
 from collections.abc import Iterable
+
+# torch has an error type only for CUDA's allocator. For those of the CPU and of MPS, and for libraries that allocate
+# for themselves, it raises a plain RuntimeError.
+_NO_MEMORY = re.compile(
+    r"out of memory|DefaultCPUAllocator|std::bad_alloc|Cannot allocate memory|Invalid buffer size|_STATUS_ALLOC_FAILED"
+)
 
 
 class UserError(Exception):
@@ -26,6 +33,17 @@ def out_of_space(error: BaseException | None) -> OSError | None:
             return error
         error = error.__context__
     return None
+
+
+def out_of_memory(error: BaseException | None) -> bool:
+    """Say whether an exception's chain holds a failure to allocate memory, on the host or on a GPU."""
+    while error is not None:
+        if isinstance(error, MemoryError) or (isinstance(error, OSError) and error.errno == errno.ENOMEM):
+            return True
+        if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
+            return True
+        error = error.__context__
+    return False
 
 
 def suggestion(word: str, known: Iterable[str], likeness: float = 0.6) -> str:

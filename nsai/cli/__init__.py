@@ -3,7 +3,7 @@
 `main` imports only the module of the command that was asked for, so the light commands in `configs`, `rules` and
 `proofs` start without Lightning. ``fit``, ``validate``, ``test`` and ``predict`` are a LightningCLI, in `training`.
 Its settings are read and written by `settings` and checked by `parser`, and `refusals` words the message for a wrong
-one. `stopping` ends a command on every device.
+one. `reports` says how a run is going, and `stopping` ends it on every device. `streams` escapes control characters.
 """
 
 import gc
@@ -16,7 +16,8 @@ from collections.abc import Sequence
 from types import ModuleType
 
 from nsai import __version__
-from nsai.errors import UserError, out_of_space, suggestion
+from nsai.cli.streams import escaped_output, set_up_standard_error
+from nsai.errors import UserError, out_of_memory, out_of_space, suggestion
 from nsai.io.garbage import paused_garbage_collector
 from nsai.io.outline import printable_lines
 
@@ -36,6 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     sys.set_int_max_str_digits(0)  # a result may be an integer of any length
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal or a pipe that is not in UTF-8
+    set_up_standard_error()
     try:
         _dispatch(*(sys.argv[1:] if arguments is None else arguments))
     except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
@@ -57,7 +59,8 @@ def _dispatch(command: str = "--help", *arguments: str) -> None:
     elif command == "--version":
         print(f"nsai {__version__}")
     elif command in {"configs", "rules", "proofs"}:
-        _import_module(f"nsai.cli.{command}").run(arguments)
+        with escaped_output():
+            _import_module(f"nsai.cli.{command}").run(arguments)
     elif command in COMMANDS:
         _import_module("nsai.cli.training").TrainingCLI(command, arguments)
     else:
@@ -80,6 +83,9 @@ def _message_for_user(error: BaseException | None) -> str | None:
     """
     if disk_full := out_of_space(error):
         return f"{disk_full.strerror}: nsai cannot write its files. Those that it had finished are whole."
+    if out_of_memory(error):
+        advice = getattr(error, "__notes__", ["Use less data or a smaller model, or a machine with more memory."])
+        return " ".join(["Memory ran out.", *advice])
     while error is not None:
         if isinstance(error, UserError):
             return str(error)

@@ -1,4 +1,4 @@
-"""What reaches the terminal. Standard output is for results; everything else goes to standard error."""
+"""What a run shows in the terminal. Standard output is for results; everything else goes to standard error."""
 
 import logging
 import os
@@ -9,13 +9,11 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import RichProgressBar
 from lightning.pytorch.callbacks.progress.rich_progress import RichProgressBarTheme
-from rich.console import Console
 from transformers.utils import logging as transformers_logging
 
+from nsai.cli.streams import set_up_standard_error
 from nsai.errors import out_of_space
-from nsai.io.outline import printable_lines
-
-_STYLES = {logging.WARNING: "yellow", logging.ERROR: "bold red"}
+from nsai.io.outline import printable
 
 
 class ProgressBar(RichProgressBar):
@@ -27,14 +25,10 @@ class ProgressBar(RichProgressBar):
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
         shown = super().get_metrics(trainer, pl_module)  # with short names, to fit a narrow terminal
         return {
-            name.removeprefix("train/").replace("accuracy", "acc"): shown[name] for name in shown if name != "v_num"
+            printable(name.removeprefix("train/").replace("accuracy", "acc")): value
+            for name, value in shown.items()
+            if name != "v_num"
         }
-
-
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        text, style = printable_lines(record.getMessage()), _STYLES.get(record.levelno)
-        Console(stderr=True).print(text, style=style, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def _report_in_thread(failure: threading.ExceptHookArgs) -> None:
@@ -46,8 +40,7 @@ def _report_in_thread(failure: threading.ExceptHookArgs) -> None:
 def set_up_console() -> None:
     """Show nsai's notices, and not Lightning's greetings and tips or transformers' reports on loading."""
     threading.excepthook = _report_in_thread
-    notices = logging.getLogger("nsai")
-    notices.handlers, notices.level = [_Notices()], logging.INFO
+    set_up_standard_error()
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     if "TRANSFORMERS_VERBOSITY" not in os.environ:

@@ -18,6 +18,7 @@ from nsai.cli.settings import as_text, read_config, read_value
 from nsai.errors import UserError
 
 _PARSER_MODE = "nsai"
+_COUNT_OR_SHARE = int | float | None
 
 
 def _absolute_path(text: str) -> Path:
@@ -71,9 +72,16 @@ class Parser(LightningArgumentParser):
 
     def _get_values(self, action: argparse.Action, arg_strings: list[str]) -> Any:
         value = super()._get_values(action, arg_strings)
-        self._given = GivenValue(self, action, value)
+        self._before_check(action, value)
         return value
 
     def _check_value_key(self, action: argparse.Action, value: Any, *arguments: Any, **options: Any) -> Any:
-        self._given = GivenValue(self, action, value)
+        self._before_check(action, value)
         return super()._check_value_key(action, value, *arguments, **options)
+
+    def _before_check(self, action: Any, value: Any) -> None:
+        self._given = GivenValue(self, action, value)
+        # To Lightning, 1 is one batch and 1.0 is all of them. jsonargparse takes the first type of a union that fits,
+        # and `typing` caches equal unions, so their order is that of whichever library was imported first.
+        if getattr(action, "_typehint", None) == _COUNT_OR_SHARE:
+            action._typehint = _COUNT_OR_SHARE  # noqa: SLF001

@@ -1,6 +1,7 @@
 """Ending a command, well or badly, on any number of devices."""
 
 import atexit
+import re
 import signal
 import sys
 import time
@@ -17,6 +18,7 @@ from nsai.errors import UserError
 
 _GRACE_SECONDS = 3.0
 _SIGTERM_STATUS = 128 + signal.SIGTERM
+_GLOO_TRANSPORT = re.compile(r"\[.*gloo[/\\]transport[/\\]")
 _LIBRARIES = {"nsai", "lightning", "lightning_utilities", "jsonargparse", "torch", *sys.stdlib_module_names}
 
 
@@ -28,8 +30,8 @@ def as_reported(error: BaseException) -> BaseException:
         return KeyboardInterrupt()
     if isinstance(error, MisconfigurationException) or _is_refused_setting(error):
         return UserError(str(error))
-    if isinstance(error, RuntimeError) and "by peer" in str(error):  # gloo has no error type for a closed connection.
-        return UserError("The process of another device has stopped.")
+    if _is_lost_connection(error):
+        return UserError("The process of another device has stopped, or does not answer.")
     return error
 
 
@@ -37,9 +39,24 @@ def _is_refused_setting(error: BaseException) -> bool:
     """Lightning also refuses settings with plain errors. Those arise in Lightning, with no user code on the stack."""
     if type(error) not in (ValueError, RuntimeError):
         return False
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    packages = [module.partition(".")[0] for module in modules]
+    packages = _packages_on_stack(error)
     return packages[-1:] == ["lightning"] and _LIBRARIES.issuperset(packages)
+
+
+def _is_lost_connection(error: BaseException) -> bool:
+    """Say whether gloo failed to reach another rank.
+
+    torch raises that as a plain RuntimeError, even from ``backward``. The rest of its wording depends on the system
+    and on the moment, but it always starts with the source file that raised it.
+    """
+    is_from_torch = isinstance(error, RuntimeError) and _packages_on_stack(error)[-1:] == ["torch"]
+    return is_from_torch and _GLOO_TRANSPORT.match(str(error)) is not None
+
+
+def _packages_on_stack(error: BaseException) -> list[str]:
+    """Name the package of each frame of the traceback, down to the one that raised the error."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return [module.partition(".")[0] for module in modules]
 
 
 @contextmanager

@@ -9,4 +9,6 @@ def test_loading_a_pretrained_model_prints_nothing(nsai):
     BitImageProcessorPil().save_pretrained("tiny")
     digit_folders("support", {0: 1, 1: 1})
     settings = ["--config=fewshot/folder", "--data.support=support", "--model.backbone.name=tiny", "--data.size=14"]
-    assert nsai("predict", *settings, "--input=support", "--trainer.enable_progress_bar=false", process=True).err == ""
+    quiet = "--trainer.enable_progress_bar=false", "--trainer.accelerator=cpu", "--trainer.precision=32"
+    outcome = nsai("predict", *settings, "--input=support", *quiet, process=True)
+    assert outcome.err == "Device: cpu. Precision: float32.\n"

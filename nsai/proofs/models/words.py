@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from nsai.io.cache import cached
+from nsai.io.progress import with_progress
 from nsai.networks.memo import Memo
 from nsai.networks.pretrained_text import PretrainedText, by_length
 
@@ -97,6 +98,9 @@ class WordEncoder(PretrainedText):
 
     def _hidden_states(self, texts: Sequence[str]) -> Iterator[tuple[int, Any, Tensor]]:
         """Yield each text's position, its tokenizer encoding and its ``[tokens, features]`` states, in any order."""
+        return with_progress(self._run_model(texts), "Embedding sentences", len(texts))
+
+    def _run_model(self, texts: Sequence[str]) -> Iterator[tuple[int, Any, Tensor]]:
         for start in range(0, len(texts), _SENTENCES_PER_TOKENIZER_CALL):
             chunk = texts[start : start + _SENTENCES_PER_TOKENIZER_CALL]
             encodings = self.tokenized([text.removesuffix(".") for text in chunk])
