@@ -65,7 +65,7 @@ class MemoryAdvice(Callback):
             self._values.pop("data.image_size", None)
         self._has_started = False
 
-    def on_train_start(self, *_: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._has_started = True
 
     on_validation_start = on_test_start = on_predict_start = on_train_start
@@ -87,7 +87,7 @@ class MemoryAdvice(Callback):
 
     def _flag(self, name: str) -> str:
         value = self._values[name]
-        return f"--{name}" if value is None else f"--{name} (now {json.dumps(value, separators=',:')})"
+        return f"--{name}" if value is None else f"--{name} (now {json.dumps(value, separators=(',', ':'))})"
 
 
 def _by_flag(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
