@@ -7,13 +7,13 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from nsai.abduction.calls import call
 from nsai.abduction.graph import Graph, minimal_graphs
 from nsai.abduction.knowledge import KnowledgeBase, Result, Symbol
 from nsai.abduction.results import ResultIndex, plain
 from nsai.errors import require
+from nsai.io.progress import Pace, counted
 
 _READINGS_PER_CHUNK = 1024
 
@@ -77,12 +77,14 @@ def _deduce_all(
     title = f"Enumerating {name}, length {len(alphabets)}"
     total = math.prod(map(len, alphabets))
     result_types: set[type] = set()
-    with tqdm(total=total, desc=title, unit=" readings", unit_scale=True, delay=0.3, leave=False) as bar:
-        while chunk := list(itertools.islice(results, _READINGS_PER_CHUNK)):
-            result_types |= set(map(type, chunk)) - {type(None)}
-            _check_result_types(name, result_types)
-            bar.update(len(chunk))
-            yield chunk
+    pace, done = Pace(), 0
+    while chunk := list(itertools.islice(results, _READINGS_PER_CHUNK)):
+        result_types |= set(map(type, chunk)) - {type(None)}
+        _check_result_types(name, result_types)
+        done += len(chunk)
+        if pace.is_due():
+            pace.report(f"{title}: {counted(done, total)} readings")
+        yield chunk
 
 
 def _check_result_types(name: str, result_types: set[type]) -> None:

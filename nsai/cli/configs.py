@@ -1,10 +1,10 @@
 """Finding the configs that ship with nsai, and the ``nsai configs`` command that lists them."""
 
-import argparse
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
+from nsai.cli.streams import CommandParser
 from nsai.errors import UserError, suggestion
 
 
@@ -28,7 +28,7 @@ def find_config(name: str) -> Path:
 
 def run(arguments: Sequence[str]) -> None:
     """List the shipped configs, each with the comment on its first line, or print the one that is named."""
-    parser = argparse.ArgumentParser("nsai configs", description="List the shipped configs, or print one.")
+    parser = CommandParser("nsai configs", description="List the shipped configs, or print one.")
     parser.add_argument("name", nargs="?", help="the config to print, such as abduction/custom")
     if name := parser.parse_args(arguments).name:
         print(find_config(name).read_text(encoding="utf-8"), end="")

@@ -44,7 +44,7 @@ def write_test_metrics(folder: Path, scores: Mapping[str, float | str]) -> None:
     path = folder / "test_metrics.json"
     with replacing(path) as file:
         file.write(json.dumps(dict(scores), indent=2).encode() + b"\n")
-    print(f"Scores are in {path}", file=sys.stderr)
+    print(printable(f"Scores are in {path}"), file=sys.stderr)
 
 
 def score_lines(scores: Mapping[str, float]) -> str:

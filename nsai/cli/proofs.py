@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from nsai.cli.streams import CommandParser
 from nsai.errors import UserError, require
 from nsai.io.text import read_json_lines, read_lines
 from nsai.proofs.formats.entailmentbank import Bank
@@ -20,7 +21,7 @@ from nsai.proofs.trees import Problem
 
 def run(arguments: Sequence[str]) -> None:
     """Run the subcommand that the arguments after ``nsai proofs`` name."""
-    parser = argparse.ArgumentParser("nsai proofs", description="Work with predicted proofs, without a model.")
+    parser = CommandParser("nsai proofs", description="Work with predicted proofs, without a model.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     score = commands.add_parser("score", help=_score.__doc__, description=_score.__doc__)
     score.add_argument("file", type=Path, help="in the official format, or the JSON Lines of `nsai test`")

@@ -12,7 +12,10 @@ from typing import Any
 
 import yaml
 
+from nsai.cli.streams import CommandParser
 from nsai.errors import UserError, require, suggestion
+from nsai.io.outline import printable, printable_yaml
+from nsai.io.progress import with_progress
 from nsai.io.text import json_line, read_json_lines, read_text
 from nsai.rules.language.files import check_rules, load_rules, shipped_rules
 from nsai.rules.language.schema import RuleFile
@@ -27,7 +30,7 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("nsai rules", description="Work with a rule file, without training.")
+    parser = CommandParser("nsai rules", description="Work with a rule file, without training.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     rules_help = f"a YAML or JSON file, or one of: {', '.join(shipped_rules())}"
 
@@ -89,7 +92,7 @@ def _run(options: argparse.Namespace) -> None:
     semantics = Semantics(options.semantics, options.max_steps)
     with_evidence = options.tree or not options.no_evidence
     records = run_rules(load_rules(options.rules), options.table, table_format, semantics, with_evidence)
-    for number, record in enumerate(records, start=1):
+    for number, record in enumerate(with_progress(records, "Rows done"), start=1):
         sys.stdout.buffer.write(_as_tree(record, number).encode() if options.tree else json_line(record))
 
 
@@ -98,10 +101,13 @@ def _graph(options: argparse.Namespace) -> None:
     if options.output is None:
         print(dependency_tree(rules))
         return
-    from nsai.rules.explain.drawing import MAX_FACTS, draw_rules
+    from nsai.rules.explain.drawing import MAX_FACTS, MAX_PREMISES, draw_rules, fits_a_picture
 
     require(options.output.suffix in {".png", ".svg", ".pdf"}, "--output must end in .png, .svg or .pdf.")
-    require(len(rules.facts) <= MAX_FACTS, f"A picture holds at most {MAX_FACTS} facts. Leave out --output for a tree.")
+    require(
+        fits_a_picture(rules),
+        f"A picture holds at most {MAX_FACTS} facts and {MAX_PREMISES:,} premises. Leave out --output for a tree.",
+    )
     draw_rules(rules).savefig(options.output)
 
 
@@ -124,7 +130,7 @@ def _export(options: argparse.Namespace) -> None:
     checkpoint = read_checkpoint(options.checkpoint)
     require("rules" in checkpoint[KEY], f"{options.checkpoint} is not a checkpoint of the rule engine.")
     content = learned_rules(checkpoint, written_rules(checkpoint)).as_dict()
-    print(yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=None), end="")
+    print(printable_yaml(content, Dumper=yaml.SafeDumper, sort_keys=False, default_flow_style=None), end="")
 
 
 def _schema(options: argparse.Namespace) -> None:
@@ -140,7 +146,7 @@ def _as_tree(record: dict[str, Any], row_number: int) -> str:
     else:
         heading = f"Row {row_number}"
     explanation = record.get("explanation", record)
-    return f"{heading}\n{evidence_tree(explanation['evidence'])}\n\n"
+    return f"{printable(heading)}\n{evidence_tree(explanation['evidence'])}\n\n"
 
 
 def _find_rule_file(name: str) -> Path:

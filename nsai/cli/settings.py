@@ -8,6 +8,7 @@ from jsonargparse import Namespace
 
 from nsai.errors import UserError, require
 from nsai.io.documents import parse_document, read_document, reads_as_text
+from nsai.io.outline import printable_yaml
 
 
 class _Dumper(yaml.SafeDumper):
@@ -48,7 +49,7 @@ def read_value(text: str) -> Any:
 
 def as_text(settings: dict[str, Any]) -> str:
     """Write settings as YAML that reads back as the same values."""
-    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return printable_yaml(settings, Dumper=_Dumper, sort_keys=False)
 
 
 def as_parsed(dumped: Any, parsed: Any) -> Any:

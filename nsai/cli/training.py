@@ -9,7 +9,6 @@ from typing import Any
 import yaml
 from lightning.pytorch import Callback, LightningDataModule, Trainer
 from lightning.pytorch import callbacks as lightning_callbacks
-from lightning.pytorch.callbacks import ProgressBar as AnyProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI, LRSchedulerTypeTuple
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
@@ -17,17 +16,19 @@ from torch.optim import Optimizer
 
 from nsai.callbacks import PredictionWriter, RunCheckpoints, SafeCheckpointIO
 from nsai.callbacks.trainer_state import tests_everything
-from nsai.cli.console import ProgressBar, set_up_console
+from nsai.cli.console import set_up_console
 from nsai.cli.layers import Layers
 from nsai.cli.new_run import NewRun
 from nsai.cli.optimizers import SECTIONS, RestartChangedOptimizer, use_optimizer_of
 from nsai.cli.outputs import checked_output, run_folder_of, score_lines, write_test_metrics
 from nsai.cli.parser import Parser
+from nsai.cli.reports import reporting_callbacks
 from nsai.cli.settings import as_parsed
 from nsai.cli.stopping import as_reported, leave_other_ranks, stop_other_ranks, stoppable
 from nsai.datamodules import Data
 from nsai.errors import UserError, require, sentence
 from nsai.io.checkpoints import read_checkpoint
+from nsai.io.outline import printable_lines
 from nsai.io.paths import as_path
 from nsai.io.trust import foreign_classes, only_trusted_imports
 from nsai.lit_models import Learner
@@ -161,8 +162,7 @@ class TrainingCLI(LightningCLI):
         given = self.config_init[self._command].trainer
         _check_trainer(given)
         callbacks: list[Callback] = _listed(given.callbacks)
-        if given.enable_progress_bar is not False and not any(isinstance(c, AnyProgressBar) for c in callbacks):
-            callbacks.append(ProgressBar())
+        callbacks += reporting_callbacks(self._settings, callbacks, given.enable_progress_bar is not False)
         overrides |= {"callbacks": callbacks, "plugins": [*_listed(given.plugins), SafeCheckpointIO()]}
         if given.precision is None and self.model.prefers_bf16:
             overrides["precision"] = fastest_precision(given.accelerator)
@@ -208,7 +208,7 @@ class TrainingCLI(LightningCLI):
     def after_fit(self) -> None:
         """Print the run's scores and the next commands."""
         if self._run and self.trainer.is_global_zero and not self.config.fit.trainer.fast_dev_run:
-            print(self._run.closing_lines(self.trainer, self.model))
+            print(printable_lines(self._run.closing_lines(self.trainer, self.model)))
 
     @stoppable()
     def validate(self, verbose: bool, **arguments: Any) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from nsai.errors import UserError
 from nsai.io.cache import cache_folder, cached
+from nsai.io.progress import with_progress
 
 Source = TypeVar("Source", bound=Path | bytes)
 
@@ -37,7 +38,7 @@ def decoded(sources: Sequence[Source], read: Callable[[Source], Tensor]) -> Tens
     use_threads = isinstance(sources[0], Path) and sources[0].stat().st_size > _LARGE_FILE
     with ThreadPoolExecutor(torch.get_num_threads()) as threads:
         rest = threads.map(read, sources[1:]) if use_threads else map(read, sources[1:])
-        for index, image in enumerate(rest, start=1):
+        for index, image in enumerate(with_progress(rest, "Decoding images", len(sources), start=1), start=1):
             images[index] = image
     return images
 

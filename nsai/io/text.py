@@ -9,6 +9,7 @@ from typing import Any
 import chardet
 
 from nsai.errors import UserError
+from nsai.io.outline import printable_json
 
 _SAMPLE_BYTES = 4_000_000
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
@@ -42,7 +43,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
 
 
 def json_line(record: Any) -> bytes:
-    return _ENCODER.encode(record).encode(errors="backslashreplace") + b"\n"
+    return printable_json(_ENCODER.encode(record)).encode(errors="backslashreplace") + b"\n"
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

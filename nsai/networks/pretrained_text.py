@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nsai.errors import require
+from nsai.io.progress import with_progress
 from nsai.networks.memo import Memo
 from nsai.networks.pretrained import Pretrained
 from nsai.transfer import to_device
@@ -135,7 +136,8 @@ class PretrainedTextEncoder(PretrainedText):
     def _encode_in_batches(self, texts: Sequence[str]) -> list[Tensor]:
         estimated_tokens = [len(text) // 4 + 2 for text in texts]
         vectors: dict[int, Tensor] = {}
-        for batch in by_length(estimated_tokens):
+        batches = list(by_length(estimated_tokens))
+        for batch in with_progress(batches, "Embedding batches of texts", len(batches)):
             encoded = self._encode([texts[index] for index in batch]).cpu()
             # Copies, because pickle would write the whole batch again for each view of it.
             vectors.update(zip(batch, map(torch.clone, encoded), strict=True))
