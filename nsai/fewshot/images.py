@@ -2,14 +2,18 @@
 
 import functools
 import hashlib
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from nsai.errors import require
 from nsai.fewshot.episodes import Trials
+from nsai.io.pixel_range import PixelRange
 from nsai.transfer import to_device
 
 _BATCH_PIXELS = 2**20
@@ -23,9 +27,22 @@ class ImageSet:
     labels: Tensor  # [images], places in `classes`
     classes: Sequence[str]
     names: Sequence[str] = ()  # of the images, where a user would know them
+    pixel_range: PixelRange | None = None  # by which `images` were scaled; without one, `enrol` scales them
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def require_every_class(self) -> None:
+        """Refuse a set that cannot give each of its classes a prototype."""
+        require(
+            isinstance(self.images, Tensor) and isinstance(self.labels, Tensor) and len(self.images) == len(self),
+            "An ImageSet takes a tensor of images, and a tensor with each one's position in `classes`.",
+        )
+        found = self.labels.unique().tolist()
+        require(
+            found == list(range(len(self.classes))),
+            f"Each of the {len(self.classes)} classes needs an image, and labels count from 0. They are {found}.",
+        )
 
     @functools.cached_property
     def digest(self) -> str:
@@ -33,6 +50,15 @@ class ImageSet:
         digest = hashlib.sha256(self.images.contiguous().numpy().data)
         digest.update(repr((self.labels.tolist(), self.classes, self.names)).encode())
         return digest.hexdigest()
+
+    def are_copies(self, ids: Tensor, of: Tensor) -> Tensor:
+        """Say for each of the images ``ids`` whether one of the images ``of`` has the same pixels and class."""
+        pixels, labels = self.images.contiguous().numpy(), self.labels.tolist()
+        originals = {(labels[one], zlib.crc32(pixels[one])): one for one in of.tolist()}
+        twins = {one: originals.get((labels[one], zlib.crc32(pixels[one]))) for one in ids.tolist()}
+        return torch.tensor(
+            [twin is not None and np.array_equal(pixels[one], pixels[twin]) for one, twin in twins.items()]
+        )
 
 
 @dataclass(frozen=True)
@@ -51,6 +77,7 @@ class ImageBatch(NamedTuple):
     images: Tensor  # [images, channels, height, width]
     split: EvaluationSet | None = None  # the split that the ids are places in; a user's DataLoader has none
     labels: tuple[str, ...] = ()  # without a split, each image's class
+    way_and_shot: tuple[int, int] = (0, 0)  # without a split, those of the episodes to draw
 
     def to(self, device: torch.device) -> Self:
         """Move the batch's own tensors to a device, and leave the split where it is."""
@@ -63,6 +90,7 @@ class Queries(NamedTuple):
     names: Sequence[str | int]
     images: Tensor  # [images, channels, height, width]
     support: ImageSet | None = None  # the classes to choose among, in place of those that the model holds
+    pixel_range: PixelRange | None = None  # by which `images` were scaled; without one, the model scales them
 
     def to(self, device: torch.device) -> Self:
         """Move the images to a device, and leave the support where it is."""

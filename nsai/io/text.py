@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from nsai.errors import UserError
+from nsai.io.outline import printable_json
 
 ENCODING_VARIABLE = "NSAI_ENCODING"
 """Holds the command line's ``--encoding``, where the processes of other devices and of data loaders see it too."""
@@ -89,7 +90,7 @@ def without_fences(text: str) -> str:
 
 def json_line(record: Any) -> bytes:
     """Return a record as one line of JSON, in UTF-8."""
-    return _ENCODER.encode(record).encode(errors="backslashreplace") + b"\n"
+    return printable_json(_ENCODER.encode(record)).encode(errors="backslashreplace") + b"\n"
 
 
 def read_json_lines(path: Path, encoding: str | None = None) -> Iterator[tuple[int, dict[str, Any]]]:

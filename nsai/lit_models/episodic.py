@@ -15,10 +15,12 @@ from nsai.errors import require
 from nsai.fewshot import Episode, EpisodeOutput, Evaluation, FewShotSpec, ImageBatch, Queries, Representation, Trials
 from nsai.fewshot.evaluation import score
 from nsai.fewshot.images import EvaluationSet
-from nsai.fewshot.items import episode_of, images_of, labels_of, one_shot_trials
+from nsai.fewshot.items import episode_of, images_of, labels_of, trials_of, way_and_shot_of
 from nsai.io.items import Items
+from nsai.io.pixel_range import PixelRange, range_of_tensors, scaled_tensors
 from nsai.lit_models.base import Learner
 from nsai.lit_models.sampling import Sample
+from nsai.networks.pretrained import normalizes_images
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,7 @@ class EpisodicLearner(Learner, ABC):
         self.evaluated_at = -1
         self._scored_on = ""
         self._split: EvaluationSet | None = None
-        self._represented: list[tuple[dict[str, Any], tuple[str, ...]]] = []  # each batch's, with its labels
+        self._represented: list[tuple[dict[str, Any], tuple[str, ...], tuple[int, int]]] = []  # one entry per batch
         self._batches = self._batches_without_episode = 0
 
     @abstractmethod
@@ -67,9 +69,12 @@ class EpisodicLearner(Learner, ABC):
 
     # Building, and a user's own Dataset.
 
-    def prepare_for(self, images: Tensor) -> None:
-        """Check that there are weights for images of this shape. A pretrained model is built here if it has none."""
-        spec = FewShotSpec(image_shape=tuple(images.shape[1:]))
+    def prepare_for(self, images: Tensor, pixel_range: PixelRange | None = None) -> None:
+        """Check that there are weights for images of this shape.
+
+        A pretrained model is built here if it has none, and then keeps the range by which these images were scaled.
+        """
+        spec = FewShotSpec(image_shape=tuple(images.shape[1:]), pixel_range=pixel_range)
         if self.spec is None and not self.needs_training:
             self.build(spec)
             with torch.inference_mode(False):
@@ -86,7 +91,26 @@ class EpisodicLearner(Learner, ABC):
     def describe_sample(self, sample: Sample) -> FewShotSpec:
         """Describe a Dataset of images and labels."""
         labels_of(sample.items)
-        return FewShotSpec(image_shape=tuple(images_of(sample.items).shape[1:]))
+        images = images_of(sample.items)
+        return FewShotSpec(image_shape=tuple(images.shape[1:]), pixel_range=self._range_for(images))
+
+    def _range_for(self, images: Tensor) -> PixelRange | None:
+        """Return the model's range or, if it has none yet, that of a user's images."""
+        if self.spec and self.spec.pixel_range:
+            return self.spec.pixel_range
+        return range_of_tensors(images, any(map(normalizes_images, self.given_networks.values())))
+
+    def settle_range(self, images: Tensor) -> PixelRange | None:
+        """Return the range for a user's images. A pretrained model that was never fitted takes it from its first."""
+        if self.spec is None or self.spec.pixel_range is None:
+            pixel_range = self._range_for(images)
+            require(
+                not (pixel_range and pixel_range.is_deep) or self._trainer is None or self.trainer.world_size == 1,
+                "Without `fit`, each device would scale these images differently. Give floats from 0 to 1.",
+            )
+            self.prepare_for(images)
+            self.spec = self.spec.model_copy(update={"pixel_range": pixel_range})
+        return self.spec.pixel_range
 
     def is_typed(self, batch: Any) -> bool:
         """Say whether a batch is one of the three kinds that the steps take."""
@@ -95,10 +119,13 @@ class EpisodicLearner(Learner, ABC):
     def batch_of(self, batch: Items, first: int) -> Episode | ImageBatch | Queries:
         """Read a batch of images with their labels, as the kind of batch that the present step takes."""
         if self.trainer.training:
-            return episode_of(batch)
+            return episode_of(batch, self.spec.pixel_range)
+        stored = images_of(batch)
         if self.trainer.predicting:
-            return Queries(batch.names(first), images_of(batch))
-        return ImageBatch(torch.arange(first, first + len(batch)), images_of(batch), labels=labels_of(batch))
+            return Queries(batch.names(first), stored)
+        images = scaled_tensors(stored, self.settle_range(stored))
+        ids = torch.arange(first, first + len(batch))
+        return ImageBatch(ids, images, labels=labels_of(batch), way_and_shot=way_and_shot_of(batch))
 
     # Training.
 
@@ -143,12 +170,12 @@ class EpisodicLearner(Learner, ABC):
         """Represent a batch of images, and keep the result until the split ends."""
         if not batch:  # a rank with no items left
             return None
-        self.prepare_for(batch.images)
+        self.prepare_for(batch.images, batch.split.images.pixel_range if batch.split else None)
         self._split = batch.split
         if not len(batch.ids):  # a rank with nothing to embed
             return None
         representation = self.represent(batch.images)
-        self._represented.append((dict(representation), batch.labels))
+        self._represented.append((dict(representation), batch.labels, batch.way_and_shot))
         return representation
 
     def test_step(self, batch: ImageBatch) -> Representation | None:
@@ -170,14 +197,14 @@ class EpisodicLearner(Learner, ABC):
             log.info(f"The scores rest on {self._scored_on}.")
 
     def _score(self, stage: str) -> None:
-        split, (representation, labels) = self._split, self._gathered()
+        split, (representation, labels, way_and_shot) = self._split, self._gathered()
         if split is None and is_trial_run(self.trainer):  # so few images may make no episode
             return
         if split and len(representation["embeddings"]) < len(split.images):
             if not is_trial_run(self.trainer):
                 log.warning(f"Nothing is scored: limit_{stage}_batches leaves out images that the episodes need.")
             return
-        for ending, trials in (split.trials if split else {"": one_shot_trials(labels)}).items():
+        for ending, trials in (split.trials if split else {"": trials_of(labels, *way_and_shot)}).items():
             scored = score(representation["embeddings"], trials, self.logits)
             scores = {"accuracy": scored.accuracy, "interval": scored.interval} | self.scores(representation, trials)
             self.log_scores(stage, {name + ending: value.float().to(self.device) for name, value in scores.items()})
@@ -195,10 +222,10 @@ class EpisodicLearner(Learner, ABC):
             self._scored_on = "1 image" if queries == 1 else f"{queries} images"
             self.headlines = {"val/accuracy": f"of {self._scored_on}"}
 
-    def _gathered(self) -> tuple[Representation, list[str]]:
-        """Return the representations and the labels of every rank's batches, in the order of the images."""
+    def _gathered(self) -> tuple[Representation, list[str], tuple[int, int]]:
+        """Return the representations and labels of all ranks, in the order of the images, and the way and shot."""
         own = move_data_to_device(self._represented, "cpu") if self.trainer.world_size > 1 else self._represented
-        representations, labels = zip(*in_input_order(self.trainer, own), strict=True)
+        representations, labels, shapes = zip(*in_input_order(self.trainer, own), strict=True)
         self._represented = []
         joined = {key: torch.cat([one[key] for one in representations]).to(self.device) for key in representations[0]}
-        return cast(Representation, joined), [label for batch in labels for label in batch]
+        return cast(Representation, joined), [label for batch in labels for label in batch], shapes[0]

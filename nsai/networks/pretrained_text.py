@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from nsai.errors import require
+from nsai.io.progress import with_progress
 from nsai.networks.memo import Memo
 from nsai.networks.pretrained import Pretrained
 from nsai.transfer import to_device
@@ -135,7 +136,8 @@ class PretrainedTextEncoder(PretrainedText):
     def _encode_in_batches(self, texts: Sequence[str]) -> list[Tensor]:
         estimated_tokens = [len(text) // 4 + 2 for text in texts]
         vectors: dict[int, Tensor] = {}
-        for batch in by_length(estimated_tokens):
+        batches = list(by_length(estimated_tokens))
+        for batch in with_progress(batches, "Embedding batches of texts", len(batches)):
             encoded = self._encode([texts[index] for index in batch]).cpu()
             # Copies, because pickle would write the whole batch again for each view of it.
             vectors.update(zip(batch, map(torch.clone, encoded), strict=True))
@@ -195,15 +197,24 @@ class PairScorer(PretrainedText):
 
     Args:
         name: A text model on the Hugging Face hub, or a folder that ``save_pretrained`` wrote. One without a
-            head of one output gets a new one.
+            head of one output gets a new one to train, and is refused if it is frozen.
         frozen: Whether the weights stay as they are, and dropout off.
     """
 
     auto_class = "AutoModelForSequenceClassification"
-    auto_options = {"num_labels": 1, "ignore_mismatched_sizes": True}
+    auto_options = {"num_labels": 1}
 
     def __init__(self, name: str = "cross-encoder/ms-marco-MiniLM-L6-v2", frozen: bool = False) -> None:
         super().__init__(name, frozen)
+
+    def _excused(self, model: Any, lacking: set[str]) -> set[str]:
+        """Excuse a head that will be trained. BERT's pooler is a part of its head."""
+        body = f"{model.base_model_prefix}."
+        head = {key for key in lacking if not key.startswith(body) or key.startswith(f"{body}pooler.")}
+        if self.frozen or not head:
+            return set()
+        log.info(f"{self.name} has no head that gives one score, so a new one starts from random weights.")
+        return head
 
     def forward(self, pairs: Sequence[tuple[str, str]]) -> Tensor:
         """Return one logit per pair, as ``[pairs]``."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from nsai.errors import require
 from nsai.io.columns import ColumnType
+from nsai.io.pixel_range import UNRECORDED, PixelRange
 from nsai.rules.cases import Cases
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.tables.features import Encoding
@@ -32,6 +33,7 @@ class RuleSpec(Spec):
         columns: The type of each column of the training table that was read, by its folded name.
         encoding: How each feature column becomes numbers, if the network reads features.
         input_shape: The shape of the network's input for one case. It is ``None`` for text, and with no input.
+        pixel_range: How the values of images are scaled, if that input is an image.
         reads_text: Whether that input is a text.
         labelled_cases: How many training cases have a label.
         perceived_labelled: Whether any perceived fact has a label.
@@ -45,6 +47,7 @@ class RuleSpec(Spec):
     columns: dict[str, ColumnType] = Field(default_factory=dict)
     encoding: Encoding | None = None
     input_shape: tuple[int, ...] | None = None
+    pixel_range: PixelRange | None = UNRECORDED
     reads_text: bool = False
     labelled_cases: int = 1
     perceived_labelled: bool = False

@@ -3,7 +3,7 @@
 import functools
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,8 +12,9 @@ from torch import Tensor
 from nsai.errors import UserError, require, suggestion
 from nsai.io.cells import folded
 from nsai.io.columns import ColumnType, Table
-from nsai.io.image_files import listed_images
+from nsai.io.image_files import listed_file, listed_images, range_of_files
 from nsai.io.images import read_image
+from nsai.io.pixel_range import PixelRange
 from nsai.rules.cases import Cases
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.tables.binding import Binding, perceived_in
@@ -32,6 +33,7 @@ class InputColumns:
         image_size: Images are resized to a square of this side.
         channels: 1 reads images as grey, and 3 as colour.
         id_column: Names each case, if the table has it.
+        pixel_range: How the values of images are scaled.
     """
 
     features: tuple[str, ...] = ()
@@ -40,6 +42,7 @@ class InputColumns:
     image_size: int = 64
     channels: int = 3
     id_column: str = "id"
+    pixel_range: PixelRange | None = None
 
     def __post_init__(self) -> None:
         kinds = sum(map(bool, [self.features, self.text, self.image]))
@@ -88,6 +91,9 @@ class CaseReader:
         binding = Binding(rules, perceived)
         binding.check(table.header, table.origin)
         binding.refuse_labels(inputs.for_network, "The network")
+        if inputs.image and not inputs.pixel_range:
+            files = (listed_file(table.path.parent, name) for name in table.text(inputs.image))
+            inputs = replace(inputs, pixel_range=range_of_files(files))
         return cls(binding, inputs, measure(table, inputs.features) if inputs.features else None, table.types)
 
     def cases(self, table: Table, first: int = 0, labelled: bool = True, cache_as: str | None = None) -> Cases:
@@ -154,7 +160,9 @@ class CaseReader:
     def _images(self, table: Table, names: list[str], cache_as: str | None) -> Tensor:
         lines = dict(zip(names, table.lines.tolist(), strict=True))
         require("" not in lines, f"{table.origin}, line {lines.get('')}: the column {self.inputs.image!r} is empty.")
-        read = functools.partial(read_image, size=self.inputs.image_size, channels=self.inputs.channels)
+        read = functools.partial(
+            read_image, size=self.inputs.image_size, channels=self.inputs.channels, pixel_range=self.inputs.pixel_range
+        )
         images = listed_images(table.path, lines, read, cache_as and f"{cache_as} {read.keywords}")
         places = {name: place for place, name in enumerate(lines)}
         return images if len(lines) == len(names) else images[[places[name] for name in names]]
