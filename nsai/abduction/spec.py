@@ -10,6 +10,7 @@ from torch import Tensor
 from nsai.abduction.examples import ABSENT, Batch, Examples
 from nsai.abduction.reasoner import Reasoner
 from nsai.errors import require
+from nsai.io.columns import ColumnType
 from nsai.io.pixel_range import UNRECORDED, PixelRange, scaled_tensors
 from nsai.networks.standardize import channel_statistics
 from nsai.spec import Spec
@@ -24,6 +25,7 @@ class AbductionSpec(Spec):
         input_shape: The shape of the input of one slot.
         symbols: The text of each symbol, in the order of the network's outputs.
         features: The names of an input's features, in order, if the data names them.
+        columns: The types of the training table's features and results, if the data came from a table.
         checks_only: Whether the examples have no results, so that the knowledge only says which readings are valid.
         implied_result: The result of an example that states none: ``True`` where the knowledge is a test.
         slots: The length of the longest example.
@@ -35,6 +37,7 @@ class AbductionSpec(Spec):
     input_shape: tuple[int, ...]
     symbols: tuple[str, ...]
     features: tuple[str, ...] = ()
+    columns: dict[str, ColumnType] = Field(default_factory=dict)
     checks_only: bool = False
     implied_result: bool | None = None
     slots: int | None = None

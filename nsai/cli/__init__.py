@@ -20,6 +20,7 @@ from nsai.cli.streams import escaped_output, set_up_standard_error
 from nsai.errors import UserError, out_of_memory, out_of_space, suggestion
 from nsai.io.garbage import paused_garbage_collector
 from nsai.io.outline import printable_lines
+from nsai.io.text import encoding_scope
 
 COMMANDS = {
     "fit": "train a model; start with: nsai fit --config abduction/digits_sum",
@@ -40,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # for a terminal or a pipe that is not in UTF-8
     set_up_standard_error()
     try:
-        _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+        with encoding_scope():
+            _dispatch(*(sys.argv[1:] if arguments is None else arguments))
     except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:

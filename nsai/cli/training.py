@@ -30,6 +30,7 @@ from nsai.errors import UserError, require, sentence
 from nsai.io.checkpoints import read_checkpoint
 from nsai.io.outline import printable_lines
 from nsai.io.paths import as_path
+from nsai.io.text import ENCODING_HELP, assume_encoding
 from nsai.io.trust import foreign_classes, only_trusted_imports
 from nsai.lit_models import Learner
 from nsai.lit_models.precision import fastest_precision
@@ -117,6 +118,7 @@ class TrainingCLI(LightningCLI):
         parser.add_argument(
             "--import_from", type=list[str], default=[], help="A further folder of your Python modules."
         )
+        parser.add_argument("--encoding", type=str | None, help=f"The encoding: {ENCODING_HELP}.")
         if self._command == "fit":
             parser.add_optimizer_args((Optimizer,))
             parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
@@ -140,6 +142,7 @@ class TrainingCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         """Keep the settings as plain values, for the run folder and the checkpoints."""
         settings = self.config[self._command]
+        assume_encoding(settings.encoding)
         require(settings.get("data") is not None, "The config has no `data:` section. See `nsai configs`.")
         self._settings = as_parsed(yaml.safe_load(self._command_parser.dump(settings, skip_unset=False)), settings)
         self._settings.pop("ckpt_path", None)

@@ -136,7 +136,7 @@ class RuleLearner(Learner):
 
     def batch_of(self, batch: Items, first: int) -> Cases:
         """Read a batch of items, each with its cells by column and any ``inputs`` for the network."""
-        return with_scaled_images(cases_of_items(batch, self.binding, first), self.spec)
+        return with_scaled_images(cases_of_items(batch, self.binding, self.spec.columns, first), self.spec)
 
     # Training.
 

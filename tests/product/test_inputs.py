@@ -45,7 +45,7 @@ def saved_otherwise(project):
         yield path
     else:
         rows = [line.split(",") for line in source.read_text().splitlines()]
-        for encoding in ("cp1252", "utf-16"):
+        for encoding in ("utf-8-sig", "utf-16"):
             (path := source.with_name(f"{encoding}.csv")).write_bytes(as_german_export(rows).encode(encoding))
             yield path
         (path := source.with_name("fenced.csv")).write_text(f"```csv\n{source.read_text()}\n```\n")
@@ -74,7 +74,8 @@ def test_a_config_as_people_type_it(nsai, project, encoding):
         "trainer: {max_epochs: 010, enable_progress_bar: no, deterministic: TRUE, default_root_dir: no}\r\n"
     )
     Path("mine.yaml").write_bytes(text.encode(encoding))
-    config = yaml.safe_load(nsai("fit", f"--config={project.config}", "--config=mine.yaml", "--print_config").out)
+    flags = "--encoding=cp1252", "--print_config"
+    config = yaml.safe_load(nsai("fit", f"--config={project.config}", "--config=mine.yaml", *flags).out)
     settings = [config["trainer"][key] for key in ("max_epochs", "enable_progress_bar", "deterministic")]
     assert (config["model"]["init_args"]["lr"], settings) == (0.001, [10, False, True])
     assert Path(config["trainer"]["default_root_dir"]).name == "no"

@@ -135,7 +135,8 @@ class AbductionData(Data):
 
     def manifest(self, path: Path) -> Manifest:
         """Open a user's list of examples."""
-        return Manifest(path, self._reasoner, self.table, self.symbol_image, self._features)
+        trained = self._spec.columns if self._spec else None
+        return Manifest(path, self._reasoner, self.table, self.symbol_image, self._features, trained)
 
     def batches_from(self, path: Path) -> Iterator[Batch]:
         """Read a list of examples, an image or a folder of images."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from nsai.abduction import Examples
+from nsai.abduction import AbductionSpec, Examples
 from nsai.abduction.inputs.manifest import Manifest
 from nsai.abduction.inputs.rows import examples_of
 from nsai.datamodules.abduction.base import AbductionData
@@ -56,7 +56,7 @@ class AbductionTensors(AbductionData):
 
 
 class AbductionFiles(AbductionData):
-    """Examples listed in CSV, Excel or JSON Lines files, as image files or rows of features.
+    """Examples listed in CSV, Excel, Parquet or JSON Lines files, as image files or rows of features.
 
     Args:
         train: The list of examples to train on.
@@ -101,11 +101,19 @@ class AbductionFiles(AbductionData):
         """Read an image file at the configured size."""
         return read_image(path, self.image_size, self.channels, self.range_in_use)
 
+    def describe(self) -> AbductionSpec:
+        """Read the training examples, and return their description with the types of their columns."""
+        return super().describe().model_copy(update={"columns": self._training_manifest().column_types()})
+
     def training_features(self) -> tuple[str, ...]:
         """Return the feature names of the first training example."""
         if self.files["train"] is None:
             return ()
-        return Manifest(self._file("train"), None, self.table, self.symbol_image).feature_names()
+        return self._training_manifest().feature_names()
+
+    def _training_manifest(self) -> Manifest:
+        path, trained = self._file("train"), self._spec.columns if self._spec else None
+        return self.remembered(path, lambda: Manifest(path, None, self.table, self.symbol_image, trained=trained))
 
     @property
     def reading_key(self) -> tuple[Any, ...]:

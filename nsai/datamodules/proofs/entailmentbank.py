@@ -26,7 +26,7 @@ class EntailmentBank(ProofData):
         train_fraction: The share of the training trees to use.
         batch_size: Training examples per step, on each device.
         eval_batch_size: The proofs that are searched for together.
-        encoding: That of ``predict``'s files, if it is not detected.
+        encoding: That of ``predict``'s files, if they are not in UTF-8.
         root: The folder that holds ``entailmentbank/``. By default, ``NSAI_DATA``.
     """
 
