@@ -33,7 +33,7 @@ def images_of(items: Items, pixel_range: PixelRange | None = None) -> Tensor:
 def image_set_of(dataset: Any) -> ImageSet:
     """Read all the items of a ``Dataset`` or a list, such as the support images of the classes to predict."""
     is_indexed = isinstance(dataset, Sized) and not isinstance(dataset, IterableDataset)
-    items = collate([dataset[index] for index in range(len(dataset))] if is_indexed else list(dataset))  # type: ignore[index]
+    items = collate([dataset[index] for index in range(len(dataset))] if is_indexed else list(dataset))
     require(len(items) > 0, "The support has no images.")
     classes, labels = np.unique(labels_of(items), return_inverse=True)
     return ImageSet(images_of(items), torch.from_numpy(labels), classes.tolist(), list(map(str, items.names(0))))

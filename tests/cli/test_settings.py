@@ -145,3 +145,10 @@ def test_an_error_of_lightnings_is_a_fault_if_the_users_code_called_it():
     assert as_reported(error) is error
     without_this_test = error.__traceback__.tb_next
     assert isinstance(as_reported(error.with_traceback(without_this_test)), UserError)
+
+
+@pytest.mark.parametrize("limit", ["1", "1.0"])
+def test_one_batch_is_not_taken_for_all_batches(nsai, monkeypatch, limit):
+    monkeypatch.setitem(Trainer.__init__.__annotations__, "limit_val_batches", float | int | None)  # as imports can
+    printed = nsai("fit", "--config=abduction/digits_sum", f"--trainer.limit_val_batches={limit}", "--print_config")
+    assert f"limit_val_batches: {limit}\n" in printed.out
