@@ -85,8 +85,13 @@ def held_out(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:
     Returns:
         The ids to train on, and at least one id to validate on. Both are sorted.
     """
+    order, size = held_out_order(count, share, seed)
+    return order[size:].sort().values, order[:size].sort().values
+
+
+def held_out_order(count: int, share: float, seed: int) -> tuple[Tensor, int]:
+    """Return the random order in which ``count`` examples are held out, and how many of them make that share."""
     require(0 < share < 1, f"val_fraction must be above 0 and below 1, not {share}.")
     require(count > 1, "One example is too few to hold some out for validation.")
     order = torch.randperm(count, generator=torch.Generator().manual_seed(seed))
-    size = min(max(round(count * share), 1), count - 1)
-    return order[size:].sort().values, order[:size].sort().values
+    return order, min(max(round(count * share), 1), count - 1)

@@ -98,9 +98,12 @@ class AbductionData(Data):
         size = self.batch_size or _examples_holding(_TRAINING_INPUTS, examples)
         return self.shuffled(len(examples), size, lambda ids: map(batch, ids))
 
-    def val_dataloader(self) -> Batches[Batch]:
-        """Return this rank's validation batches."""
-        return self.in_order("val")
+    def val_dataloader(self) -> Batches[Batch] | list[Batch]:
+        """Return this rank's validation batches. Training goes without them if no example is held out."""
+        if len(self.examples("val")):
+            return self.in_order("val")
+        require(not self.trainer or self.trainer.state.fn == "fit", "No example is held out. Set --data.val.")
+        return []
 
     def test_dataloader(self) -> Batches[Batch]:
         """Return this rank's test batches."""

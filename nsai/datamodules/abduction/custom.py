@@ -3,14 +3,17 @@
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nsai.abduction import Examples
+from nsai.abduction import AbductionSpec, Examples
+from nsai.abduction.examples import ABSENT
 from nsai.abduction.inputs.manifest import Manifest
 from nsai.abduction.inputs.rows import examples_of
 from nsai.datamodules.abduction.base import AbductionData
-from nsai.datamodules.base import Split, held_out
+from nsai.datamodules.base import Split
+from nsai.datamodules.splits import Inputs, content_keys, held_out_apart, report_division, report_overlap
 from nsai.errors import UserError, require
 from nsai.io.images import read_image
 
@@ -22,7 +25,7 @@ class AbductionTensors(AbductionData):
         train: The examples to train on.
         val: By default, a share of ``train`` is held out.
         test: Needed only to test.
-        val_fraction: That share.
+        val_fraction: That share. With 0 there is no validation.
         seed: Draws it.
     """
 
@@ -38,6 +41,8 @@ class AbductionTensors(AbductionData):
         super().__init__(**batching)
         if val is None:
             train, val = _hold_out(train, val_fraction, seed)
+        else:
+            report_overlap(_input_keys(train), _input_keys(val))
         self._given = {"train": train, "val": val, "test": test}
 
     def load(self, split: Split) -> Examples:
@@ -54,7 +59,7 @@ class AbductionFiles(AbductionData):
         train: The list of examples to train on.
         val: By default, a share of ``train`` is held out.
         test: Needed only by ``nsai test``.
-        val_fraction: That share.
+        val_fraction: That share. With 0 there is no validation.
         seed: Draws it.
         image_size: Images are resized to a square of this side.
         channels: 1 reads images as grey, 3 as colour.
@@ -92,6 +97,12 @@ class AbductionFiles(AbductionData):
         """A file is read in the terms of the knowledge's symbols, and with its features in the model's order."""
         return tuple(self._symbols), self._features
 
+    def describe(self) -> AbductionSpec:
+        """Read the training examples, compare them with any validation file, and return their description."""
+        if self.files["val"]:
+            report_overlap(_input_keys(self.examples("train")), _input_keys(self.examples("val")))
+        return super().describe()
+
     def load(self, split: Split) -> Examples:
         """Read a split's file, or hold a part of the training file out."""
         if split == "test" or self.files["val"]:
@@ -114,8 +125,25 @@ class AbductionFiles(AbductionData):
 
 
 def _hold_out(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:
-    """Lone labelled symbols are few and precious, so they all stay in training unless there is nothing else."""
-    whole = torch.tensor(examples.lengths) > 0
-    candidates = (whole if whole.sum() > 1 else torch.ones_like(whole)).nonzero().view(-1)
-    chosen = torch.zeros_like(whole).index_fill_(0, candidates[held_out(len(candidates), share, seed)[1]], True)
-    return examples.select((~chosen).nonzero().view(-1)), examples.select(chosen.nonzero().view(-1))
+    """Return the examples to train on and those to validate on, with the guarantees of `held_out_apart`."""
+    if share == 0:
+        return examples, examples.select(torch.arange(0))
+    rows, slots = ((examples.slots != ABSENT) & (examples.labels != ABSENT)).nonzero().T
+    labels = np.zeros((len(examples), len(examples.symbols)), dtype=bool)
+    labels[rows.numpy(), examples.labels[rows, slots].numpy()] = True
+
+    # Lone labelled symbols are few and precious, and an example with no result and no label says little. So those
+    # are held out only if there is nothing else.
+    whole = np.array(examples.lengths) > 0
+    has_result = np.array([result is not None for result in examples.results])
+    preferred = [whole & (has_result | labels.any(axis=1)) & has_result.any(), whole]
+    eligible = next((mask for mask in preferred if mask.sum() > 1), None)
+
+    division = held_out_apart(_input_keys(examples), labels, share, seed, eligible)
+    report_division(division, len(examples))
+    return examples.select(division.train), examples.select(division.val)
+
+
+def _input_keys(examples: Examples) -> Inputs:
+    keys = content_keys(examples.inputs)
+    return [[keys[place] for place in places if place != ABSENT] for places in examples.slots.tolist()]
