@@ -1,10 +1,21 @@
 """Scores that are kept as a numerator and a denominator, which add up exactly across batches and ranks."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
+
+
+class Count(NamedTuple):
+    """How many cases a score rests on."""
+
+    number: int
+    unit: str  # what they are, as a regular plural
+
+    def __str__(self) -> str:
+        return f"{self.number} {self.unit.removesuffix('s') if self.number == 1 else self.unit}"
 
 
 class RatioMetric(Metric):
@@ -13,15 +24,15 @@ class RatioMetric(Metric):
     A subclass's ``update`` works out the terms of a batch, and passes them to `add`.
 
     Args:
-        names: The name of each score.
+        units: For each score's name, what its denominator counts, such as ``cases``.
     """
 
     sums: Tensor  # [2, scores]: the numerators and the denominators
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, units: Mapping[str, str]) -> None:
         super().__init__()
-        self.names = list(names)
-        self.add_state("sums", torch.zeros(2, len(names)), dist_reduce_fx="sum")
+        self.names, self.units = list(units), dict(units)
+        self.add_state("sums", torch.zeros(2, len(units)), dist_reduce_fx="sum")
 
     def update(self, terms: Mapping[str, tuple[float, float]]) -> None:
         """Count one observation, given as the numerator and the denominator of any of the scores."""
@@ -45,3 +56,13 @@ class RatioMetric(Metric):
     def compute(self) -> dict[str, Tensor]:
         """Return each score by name. A score that had nothing to count is left out."""
         return {name: total / count for name, (total, count) in zip(self.names, self.sums.T, strict=True) if count}
+
+    def counts(self) -> dict[str, Count]:
+        """Return how many cases each score rests on, over all ranks. All ranks must call this."""
+        with self.sync_context():
+            return self.counts_of_state()
+
+    def counts_of_state(self) -> dict[str, Count]:
+        """Read the counts off the present state. They are the denominators, unless a subclass knows better."""
+        numbers = self.sums[1].tolist()
+        return {name: Count(round(n), self.units[name]) for name, n in zip(self.names, numbers, strict=True)}

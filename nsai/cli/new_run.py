@@ -11,6 +11,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.callbacks import StochasticWeightAveraging
 
+from nsai.callbacks.counts import logged_counts
 from nsai.callbacks.trainer_state import callback_of
 from nsai.cli.settings import as_text
 from nsai.errors import require
@@ -104,7 +105,10 @@ class NewRun(Callback):
 def _score_lines(scores: Mapping[str, float], headlines: Mapping[str, str]) -> list[str]:
     if not scores:
         return ["There was no validation, so best.ckpt is the last epoch."]
-    said = [f"{scores[name]:.1%} {words}" for name, words in headlines.items() if name in scores]
+    said, counts = [], logged_counts(scores)
+    for name, words in headlines.items():
+        if name in scores:  # a resumed run may keep the best checkpoint of a release that stored no counts
+            said.append(f"{scores[name]:.1%} {words}" + (f" ({counts[name]})" if name in counts else ""))
     return [f"Validation accuracy: {', '.join(said)}"] if said else []
 
 

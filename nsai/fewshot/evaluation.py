@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from nsai.fewshot.episodes import Trials
+from nsai.ratios import Count
 
 _VALUES_PER_CHUNK = 2**21  # on a CPU
 _ACCELERATOR_FACTOR = 32
@@ -38,6 +39,12 @@ class Scored(NamedTuple):
         if episodes > 1:
             return _Z * self._correct.mean(dim=1).std() / episodes**0.5
         return _Z * (queries * self.accuracy * (1 - self.accuracy) + _Z**2 / 4).sqrt() / (queries + _Z**2)
+
+    @property
+    def size(self) -> Count:
+        """Return what the scores rest on: the episodes or, if there is only one, its query images."""
+        episodes, queries = self.predictions.shape
+        return Count(episodes, f"episodes of {queries} queries") if episodes > 1 else Count(queries, "images")
 
     @property
     def _correct(self) -> Tensor:

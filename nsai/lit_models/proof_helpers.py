@@ -133,7 +133,7 @@ class ScorerLearner(HelperLearner):
         network = PairScorer(name)
         super().__init__(lr, weight_decay, warmup, networks={"network": network})
         self.save_hyperparameters(logger=False)
-        self.network, self.means = network, RatioMetric(["accuracy", "agreement"])
+        self.network, self.means = network, RatioMetric({"accuracy": "pairs", "agreement": "pairs"})
         self.default_examples = VerifierExamples() if role == "verifier" else NavigatorExamples()
 
     def training_step(self, pairs: Batch[Pair]) -> TrainingOutput:
@@ -179,7 +179,10 @@ class RetrieverLearner(HelperLearner):
         network = Chooser(encoder)
         super().__init__(lr, weight_decay, warmup, networks={"network": network})
         self.save_hyperparameters(logger=False)
-        self.network, self.means = network, RatioMetric(["leaves_all_correct", "leaves_f1", "leaf_recall"])
+        self.network = network
+        self.means = RatioMetric(
+            {"leaves_all_correct": "trees", "leaves_f1": "trees", "leaf_recall": "gold leaf sentences"}
+        )
 
     def on_train_start(self) -> None:
         """Embed the training sentences."""

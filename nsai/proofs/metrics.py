@@ -19,8 +19,9 @@ class ProofScores(RatioMetric):
     """
 
     def __init__(self, judge: NamedJudge) -> None:
-        rejected = [f"rejected/{reason}" for reason in REASONS]
-        super().__init__([*SCORES, "one_step_floor", "leaf_recall", "cut_off", "weak", *rejected])
+        of_trees = dict.fromkeys([*SCORES, "one_step_floor", "cut_off", "weak"], "trees")
+        rejected = {f"rejected/{reason}": "proposed steps" for reason in REASONS}
+        super().__init__(of_trees | {"leaf_recall": "gold leaf sentences"} | rejected)
         self.judge = judge
 
     def update(self, proofs: Sequence[Proof]) -> None:  # type: ignore[override]

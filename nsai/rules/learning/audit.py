@@ -8,6 +8,8 @@ from torch import Tensor
 from nsai.rules.engine.inference import Inference
 from nsai.rules.language.rulebase import RuleBase
 
+_RULES_PRINTED = 12
+
 
 def rule_counts(base: RuleBase, inference: Inference, labels: Tensor) -> Tensor:
     """Count how each rule did on one batch. A rule fires where its value is above half of its weight.
@@ -47,16 +49,30 @@ def rule_report(base: RuleBase, counts: Tensor) -> list[dict[str, Any]]:
 
     ``coverage`` is the share of all cases in which the rule fired. ``precision`` is the share of its labelled firings
     that were right. ``conflicts`` is the share of its firings in which a rule for a rival class fired too. A share of
-    nothing is ``None``.
+    nothing is ``None``. After each share stands the count that it is a share of.
     """
     return [
         {
             "rule": rule.id,
             "conclusion": rule.conclusion,
             "coverage": fired / cases,
+            "cases": cases,
             "precision": right / labelled if labelled else None,
             "labelled_firings": labelled,
             "conflicts": contested / fired if fired else None,
+            "firings": fired,
         }
         for rule, (cases, fired, labelled, right, contested) in zip(base.rules, counts.T.tolist(), strict=True)
     ]
+
+
+def report_table(report: list[dict[str, Any]]) -> str:
+    """Lay out the records of the rules that fire most, with each share followed by its count."""
+    lines = [f"  {'rule':<24}{'coverage':>18}{'precision':>18}{'conflicts':>18}"]
+    for row in sorted(report, key=lambda row: -row["coverage"])[:_RULES_PRINTED]:
+        coverage, precision, conflicts = (
+            "-" if row[share] is None else f"{row[share]:.1%} of {row[count]}"
+            for share, count in [("coverage", "cases"), ("precision", "labelled_firings"), ("conflicts", "firings")]
+        )
+        lines.append(f"  {row['rule']:<24.24}{coverage:>18}{precision:>18}{conflicts:>18}")
+    return "\n".join(lines)
