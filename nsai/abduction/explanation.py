@@ -6,8 +6,8 @@ from typing import Any, TypedDict
 
 from torch import Tensor
 
-from nsai.abduction.evaluation import raw_reading
-from nsai.abduction.examples import ABSENT, Batch
+from nsai.abduction.evaluation import raw_reading, without_input_labels
+from nsai.abduction.examples import Batch
 from nsai.abduction.knowledge import Result, Symbol
 from nsai.abduction.reasoner import Reasoner
 from nsai.abduction.teacher import restrict_to_labels
@@ -42,8 +42,7 @@ def predictions(
     Yields:
         One record per example. For a lone symbol, the prediction is that symbol.
     """
-    # The answer must be the model's own, so the labels of inputs are hidden. Slots with no input keep theirs.
-    log_weights = restrict_to_labels(log_probs, batch.labels.masked_fill(batch.seen, ABSENT))
+    log_weights = without_input_labels(batch, log_probs)
     predict = _predict_valid_readings if checks_only else _predict_results
     answers, log_confidences = predict(reasoner, batch, log_weights)
     confidences = log_confidences.exp().nan_to_num(0).clamp_max(1).tolist()

@@ -5,10 +5,17 @@ from torch import Tensor
 
 from nsai.abduction.examples import ABSENT, Batch
 from nsai.abduction.outputs import Evaluation
-from nsai.ratios import RatioMetric
+from nsai.ratios import Count, RatioMetric
 
 _SLOTS_REPORTED = 8
-_SCORES = ("accuracy", "unexplained", "score", "symbol_accuracy", "corrected_symbol_accuracy", "corrected_accuracy")
+_UNITS = {
+    "accuracy": "examples",
+    "unexplained": "examples",
+    "score": "inputs",
+    "symbol_accuracy": "labelled inputs",
+    "corrected_symbol_accuracy": "labelled inputs",
+    "corrected_accuracy": "labelled examples",
+}
 
 
 class ReadingMetrics(RatioMetric):
@@ -21,19 +28,20 @@ class ReadingMetrics(RatioMetric):
     times_read: Tensor  # [symbols], how often each was the raw reading
 
     def __init__(self, symbols: int) -> None:
-        super().__init__([*_SCORES, *(f"slot{slot + 1}_accuracy" for slot in range(_SLOTS_REPORTED))])
+        super().__init__(_UNITS | {f"slot{slot + 1}_accuracy": "labelled inputs" for slot in range(_SLOTS_REPORTED)})
         self.add_state("times_read", torch.zeros(symbols, dtype=torch.long), dist_reduce_fx="sum")
 
     def update(self, batch: Batch, evaluation: Evaluation) -> None:  # type: ignore[override]
         """Count one batch."""
         has_knowledge = torch.tensor(batch.lengths, device=self.device) > 0  # a lone symbol has none
+        checked = has_knowledge & evaluation["checked"]
         has_truth = batch.seen & (batch.truth != ABSENT)
         wholly_known = has_knowledge & (has_truth == batch.seen).all(dim=1)
         right = has_truth & (evaluation["raw"] == batch.truth)
         right_when_corrected = has_truth & (evaluation["corrected"] == batch.truth)
         by_slot = torch.stack([right.sum(dim=0), has_truth.sum(dim=0)])
         terms = [
-            (evaluation["consistent"], has_knowledge),
+            (evaluation["consistent"] & checked, checked),
             (has_knowledge & ~evaluation["explained"], has_knowledge),
             (evaluation["score"], batch.seen),
             (right, has_truth),
@@ -49,3 +57,7 @@ class ReadingMetrics(RatioMetric):
         # One stray reading in a thousand does not make a symbol used.
         used = self.times_read > self.times_read.sum() // 1000
         return super().compute() | {"symbols_used": used.float().mean()}
+
+    def counts_of_state(self) -> dict[str, Count]:
+        """Add the count of ``symbols_used``."""
+        return super().counts_of_state() | {"symbols_used": Count(int(self.times_read.sum()), "inputs")}

@@ -21,7 +21,8 @@ class Evaluation(TypedDict):
 
     log_probs: Tensor  # [batch, slots, symbols]
     raw: Tensor  # the network's most probable symbols, and the label where a slot has no input
-    corrected: Tensor  # the most probable reading that explains the result; the raw one where none does
+    corrected: Tensor  # the most probable reading that gives the result, whatever the labels; else the raw one
     consistent: Tensor  # [batch], whether the raw reading gives the result
-    explained: Tensor  # [batch], whether any reading does
+    checked: Tensor  # [batch], whether that says anything: it does not where a result is missing
+    explained: Tensor  # [batch], whether any reading gives the result and has the labels
     score: Tensor  # [batch], the log-likelihood of result and labels, plus its gain over the average prediction's

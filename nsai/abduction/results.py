@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 import torch
 
-from nsai.abduction.knowledge import Result
+from nsai.abduction.knowledge import Result, Symbol
 
 _NUMBERS = (int, float)
 
@@ -31,6 +31,14 @@ def plain(result: Result) -> Result:
     if isinstance(result, Fraction | Decimal):
         return int(result) if result == int(result) else float(result)
     return result
+
+
+def plain_symbols(symbols: Iterable[Symbol]) -> list[Symbol]:
+    """Convert any of NumPy's and torch's values among the symbols to the built-in ones that look the same."""
+    values = (symbol.numpy()[()] if isinstance(symbol, torch.Tensor) else symbol for symbol in symbols)
+    # Going through its text keeps a float32's 0.1 from becoming 0.10000000149.
+    values = (float(str(value)) if isinstance(value, np.floating) else value for value in values)
+    return [plain(value) if isinstance(value, np.generic | np.ndarray) else value for value in values]
 
 
 def matches(deduced: Result | None, stated: Result | None, tolerance: float) -> bool:

@@ -29,6 +29,7 @@ from nsai.abduction.teacher import PseudoLabels, mean_reading
 from nsai.callbacks import EmaPseudoLabels
 from nsai.callbacks.trainer_state import callback_of
 from nsai.errors import require
+from nsai.io.checkpoints import KEY
 from nsai.io.items import Items
 from nsai.lit_models.base import Learner
 from nsai.lit_models.muon import MuonAdamW
@@ -49,7 +50,7 @@ class AbductiveLearner(Learner):
     Args:
         knowledge: What a reading of an example must satisfy.
         network: Maps a batch of inputs to ``[inputs, width]``. Unless the width is the number of symbols,
-            a linear layer is put on top.
+            a linear layer is put on top. A softmax or a sigmoid at its end is undone.
         teacher: How the knowledge becomes targets.
         consistency_weight: The weight of the loss on those targets, beside 1 for labelled slots.
         label_smoothing: The share of each of those targets that is spread evenly over the symbols.
@@ -130,6 +131,16 @@ class AbductiveLearner(Learner):
             f"{symbols}. Restore that list, in that order, or train again.",
         )
         super().build(spec)
+
+    def build_from(self, checkpoint: dict[str, Any]) -> None:
+        """Build the layers, and read the network's outputs as they were read when its weights were trained."""
+        super().build_from(checkpoint)
+        self.reader.activation = checkpoint[KEY].get("activation")
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Store which final activation of the network is undone."""
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[KEY]["activation"] = self.reader.activation
 
     def describe_sample(self, sample: Sample) -> AbductionSpec:
         """Describe a Dataset, which may have labels beyond the sample."""
@@ -232,7 +243,7 @@ class AbductiveLearner(Learner):
             return None
         log_probs = self(batch)
         batch = self.spec.with_implied_results(batch)
-        evaluation = evaluate(self.reasoner, batch, log_probs)
+        evaluation = evaluate(self.reasoner, batch, log_probs, self.spec.checks_only)
         self.metrics.update(batch, evaluation)
         return evaluation
 
