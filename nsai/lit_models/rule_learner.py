@@ -27,7 +27,7 @@ from nsai.rules.learning.building import build_model
 from nsai.rules.learning.calibration import Calibration, calibrated_offsets
 from nsai.rules.learning.editing import carried_over
 from nsai.rules.learning.losses import Penalties, Progress, joint_loss, pretraining_loss
-from nsai.rules.learning.metrics import DecisionMetrics
+from nsai.rules.learning.metrics import DecisionMetrics, Outcome
 from nsai.rules.learning.model import RuleModel
 from nsai.rules.learning.saved import LOGITS, learned_rules, written_rules
 from nsai.rules.settings import Learning, Semantics
@@ -94,6 +94,8 @@ class RuleLearner(Learner):
         self.residual, self.dropout, self.rule_lr = residual, dropout, rule_lr
         self.stage: Stage = JOINT
         self.calibration = Calibration()
+        self._unscored: list[Outcome] = []
+        self._calibrated_offsets: Tensor | None = None
         self._explainer: Explainer | None = None
 
     # Building, and a user's own Dataset.
@@ -194,15 +196,23 @@ class RuleLearner(Learner):
 
     # Evaluation.
 
+    def on_validation_start(self) -> None:
+        """Forget the batches of a validation that was interrupted."""
+        super().on_validation_start()
+        self._unscored = []
+        self.calibration.reset()
+
     def validation_step(self, cases: Cases) -> Verdict | None:
-        """Score a batch and, during ``fit``, collect it to calibrate the thresholds."""
-        verdict = self.test_step(cases)
-        if self.calibrate and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            if verdict is None:  # every rank must take part when the collections are joined
-                nothing = self.model.decision.offsets[None][:0]
-                self.calibration.update(nothing, nothing)
-            else:
-                self.calibration.update(verdict["scores"], self.model.decision.of(cases.labels))
+        """Score a batch or, if the thresholds are about to be calibrated, keep it to be scored after that."""
+        if not self._calibrating:
+            return self.test_step(cases)
+        if not cases:  # a rank with no items left, which must still take part when the collections are joined
+            nothing = self.model.decision.offsets[None][:0]
+            self.calibration.update(nothing, nothing)
+            return None
+        verdict = self(cases)
+        self._unscored.append(outcome := Outcome.of(self.model, cases, verdict))
+        self.calibration.update(verdict["scores"], outcome.labels)
         return verdict
 
     def test_step(self, cases: Cases) -> Verdict | None:
@@ -210,15 +220,31 @@ class RuleLearner(Learner):
         if not cases:  # a rank with no items left
             return None
         verdict = self(cases)
-        self.metrics.update(self.model, cases, verdict)
+        self.metrics.update(self.model.decision, Outcome.of(self.model, cases, verdict))
         return verdict
 
     def on_validation_epoch_end(self) -> None:
-        """Log the scores, and move the thresholds."""
-        self.report("val", self.metrics)
+        """Move the thresholds, and only then score, so that the scores are those of the model that is saved."""
+        decision = self.model.decision
         if self.calibration.update_called:
-            self.model.decision.offsets.copy_(calibrated_offsets(self.model.decision, *self.calibration.compute()))
+            self._calibrated_offsets = calibrated_offsets(decision, *self.calibration.compute())
+            decision.offsets.copy_(self._calibrated_offsets)
             self.calibration.reset()
+        for outcome in self._unscored:
+            self.metrics.update(decision, outcome)
+        self._unscored = []
+        self.report("val", self.metrics)
+
+    def on_train_end(self) -> None:
+        """Restore the thresholds, which a callback that averages the weights has just blended with earlier ones."""
+        if self._calibrated_offsets is not None:
+            self.model.decision.offsets.copy_(self._calibrated_offsets)
+            self._calibrated_offsets = None
+
+    @property
+    def _calibrating(self) -> bool:
+        has_thresholds = self.calibrate and bool(self.model.decision.ids)
+        return has_thresholds and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
 
     def on_test_epoch_end(self) -> None:
         """Log the scores."""

@@ -10,6 +10,7 @@ from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.settings import Learning
 
 _MAX_LOGIT = 12.0  # float32 can still tell its sigmoid from 1
+_UNMOVED = 1e-3  # a logit this near its start has had no gradient, only the rounding of weight averaging
 
 
 class Edge(NamedTuple):
@@ -22,6 +23,10 @@ class Edge(NamedTuple):
 class Weights(Indices):
     """Keeps one vector of values in [0, 1]: the weights of ``rules``, followed by the strengths of ``edges``.
 
+    A learned value is the sigmoid of a logit, and starts as written. At exactly 0 or 1 it would have no gradient, so
+    training starts it ``learning.slack`` away. In evaluation mode, a value that training has not moved is the written
+    one. A weight of 0 switches its rule off for good.
+
     Args:
         base: The rules as written.
         learning: Which values are learned. With ``None``, all stay as written.
@@ -33,11 +38,13 @@ class Weights(Indices):
         learned: The positions in the vector of the values that are learned.
         logits: The only parameter, which has the logit of each learned value.
         start: The logits before training.
+        switched_off: Whether each learned value is a weight of 0.
     """
 
     written: Tensor
     learned: Tensor
     start: Tensor
+    switched_off: Tensor
 
     def __init__(self, base: RuleBase, learning: Learning | None) -> None:
         super().__init__()
@@ -51,19 +58,26 @@ class Weights(Indices):
         is_learned = [self._learns_weight(rule) for rule in self.rules]
         is_learned += [self._learns_strengths(edge.rule) for edge in self.edges]
         learned = torch.tensor(is_learned, dtype=torch.bool).nonzero().view(-1)
-        start = written[learned].logit(eps=learning.slack if learning else None)
-        self.hold(written=written, learned=learned, start=start)
+        initial = written[learned]
+        start = initial.logit().clamp(-_MAX_LOGIT, _MAX_LOGIT)
+        start = start.where((initial > 0) & (initial < 1), initial.logit(eps=learning.slack if learning else None))
+        switched_off = (initial == 0) & (learned < len(self.rules))
+        self.hold(written=written, learned=learned, start=start, switched_off=switched_off)
         self.logits = nn.Parameter(start.clone(), requires_grad=len(start) > 0)
 
-    def values(self) -> Tensor:
+    def values(self, training: bool = False) -> Tensor:
         """Return the ``[rules + edges]`` vector, with the learned values in place of the written ones."""
         if not len(self.learned):
             return self.written
-        return self.written.index_copy(0, self.learned, self.logits.clamp(-_MAX_LOGIT, _MAX_LOGIT).sigmoid())
+        values = self.logits.clamp(-_MAX_LOGIT, _MAX_LOGIT).sigmoid()
+        if not training:
+            as_written = self.written[self.learned] + (values - values.detach())  # it keeps the gradient
+            values = values.where((self.logits - self.start).abs() > _UNMOVED, as_written)
+        return self.written.index_copy(0, self.learned, values.masked_fill(self.switched_off, 0))
 
     def forward(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """Return the ``[rules]`` logarithms of the weights and the ``[edges]`` strengths, in ``dtype``."""
-        weights, strengths = self.values().to(dtype).split_with_sizes([len(self.rules), len(self.edges)])
+        weights, strengths = self.values(self.training).to(dtype).split_with_sizes([len(self.rules), len(self.edges)])
         return weights.log(), strengths
 
     def drift(self) -> Tensor:
@@ -71,8 +85,8 @@ class Weights(Indices):
         return (self.logits - self.start).square().sum()
 
     def exported(self, digits: int = 6) -> RuleBase:
-        """Return a copy of the rule base with the present weights and strengths, rounded to ``digits`` decimals."""
-        values = [round(value, digits) for value in self.values().tolist()]
+        """Return a copy of the rule base with the present weights and strengths, to ``digits`` significant digits."""
+        values = [float(f"{value:.{digits}g}") for value in self.values().tolist()]
         weights = dict(zip(self.rules, values[: len(self.rules)], strict=True))
         strengths = dict(zip(self.edges, values[len(self.rules) :], strict=True))
         rules = []

@@ -52,7 +52,8 @@ def calibrated_offsets(decision: Decision, scores: Tensor, labels: Tensor) -> Te
     offsets = torch.zeros_like(decision.offsets)
     candidates = scores.new_tensor(_CANDIDATE_OFFSETS)
     group_of = {column: group for group in map(Tensor.tolist, decision.groups) for column in group}
-    adjustable = ~decision.fixed & ~labels.isnan().all(dim=0)
+    # Labels of one class would be best met by a threshold that gives every case the same answer.
+    adjustable = ~decision.fixed & (labels >= 0.5).any(dim=0) & (labels < 0.5).any(dim=0)
     for column in adjustable.nonzero().view(-1).tolist():
         shifted = scores[:, column, None] + candidates  # [cases, candidates]
         is_true = labels[:, column, None] >= 0.5

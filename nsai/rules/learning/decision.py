@@ -24,6 +24,21 @@ class _Bounds(NamedTuple):
         return _Bounds(self.lower[:, index], self.upper[:, index])
 
 
+class Grounds(NamedTuple):
+    """All that a decision needs besides the offsets, each ``[cases, conclusions]``. It is small enough to keep."""
+
+    scores: Tensor  # of the mean of each fact's bounds
+    lower_scores: Tensor
+    upper_scores: Tensor
+    lower_hard: Tensor  # the bounds on the value of the strongest hard rule
+    upper_hard: Tensor
+
+    def shifted(self, residuals: Tensor) -> "Grounds":
+        """Add ``[cases, conclusions]`` residuals to the scores."""
+        scores, lower, upper, *hard = self
+        return Grounds(scores + residuals, lower + residuals, upper + residuals, *hard)
+
+
 class Decision(Choices):
     """Scores each conclusion from its confidence p under the rules, and decides whether it holds.
 
@@ -71,8 +86,8 @@ class Decision(Choices):
             open=~fixed & residual,
         )
         self.register_buffer("offsets", torch.zeros(len(ids)))
-        self.log_leaks = nn.Parameter(torch.full((len(ids),), math.log(leak)), requires_grad=residual)
-        self.priors = nn.Parameter(torch.zeros(len(ids)))
+        self.log_leaks = nn.Parameter(torch.full((len(ids),), math.log(leak)), requires_grad=residual and len(ids) > 0)
+        self.priors = nn.Parameter(torch.zeros(len(ids)), requires_grad=len(ids) > 0)
 
     def rule_scores(self, log_confidences: Tensor) -> Tensor:
         """Turn ``[cases, facts]`` log-confidences into ``[cases, conclusions]`` scores, with no residual yet."""
@@ -105,18 +120,34 @@ class Decision(Choices):
         Returns:
             The scores, the final confidences and the decisions, each ``[cases, conclusions]``.
         """
-        residuals = residuals * self.open
-        scores = self.middle_scores(inference) + residuals
-        calibrated = scores + self.offsets
+        shifts = (residuals * self.open).expand(len(inference.log_lower), -1)
+        grounds = self.grounds(inference).shifted(shifts)
+        confidences, holds, undetermined = self.decide_on(grounds)
+        return Verdict(
+            inference=inference,
+            residuals=shifts,
+            scores=grounds.scores,
+            confidences=confidences,
+            holds=holds,
+            undetermined=undetermined,
+        )
+
+    def grounds(self, inference: Inference) -> Grounds:
+        """Reduce the engine's output to what the rules alone say about each conclusion."""
+        scores = lower = upper = self.middle_scores(inference)
         if inference.bounded:
-            score_bounds = _Bounds(
-                lower=self.rule_scores(inference.log_lower) + residuals + self.offsets,
-                upper=self.rule_scores(inference.log_upper) + residuals + self.offsets,
-            )
-        else:
-            score_bounds = _Bounds(calibrated, calibrated)
-        lower_firing, upper_firing = inference.firing
-        hard = _Bounds(self._strongest_hard_rule(lower_firing), self._strongest_hard_rule(upper_firing))
+            lower, upper = self.rule_scores(inference.log_lower), self.rule_scores(inference.log_upper)
+        return Grounds(scores, lower, upper, *map(self._strongest_hard_rule, inference.firing))
+
+    def decide_on(self, grounds: Grounds) -> tuple[Tensor, Tensor, Tensor]:
+        """Decide as `verdict` describes, by the present offsets.
+
+        Returns:
+            The confidences, whether each conclusion holds, and whether it is undetermined.
+        """
+        scores, calibrated = grounds.scores, grounds.scores + self.offsets
+        score_bounds = _Bounds(grounds.lower_scores + self.offsets, grounds.upper_scores + self.offsets)
+        hard = _Bounds(grounds.lower_hard, grounds.upper_hard)
 
         # First every column is treated as standing alone. There an offset moves the threshold, not the confidence.
         confidences = self.log_probs(scores).exp().maximum(hard.lower)
@@ -129,9 +160,7 @@ class Decision(Choices):
             confidences[:, group], holds[:, group], undetermined[:, group] = _decide_group(
                 calibrated[:, group], score_bounds.columns(group), hard.columns(group)
             )
-        return Verdict(
-            inference=inference, scores=scores, confidences=confidences, holds=holds, undetermined=undetermined
-        )
+        return confidences, holds, undetermined
 
     def _strongest_hard_rule(self, firing: Tensor) -> Tensor:
         """Reduce ``[cases, rules]`` values to ``[cases, conclusions]``: the largest of a hard rule, or 0."""

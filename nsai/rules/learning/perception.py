@@ -27,7 +27,10 @@ class Perception(nn.Module):
 
     def features(self, inputs: Tensor | list[str]) -> Tensor:
         """Encode rows of features, images or texts as ``[cases, width]``."""
-        features = self.encoder(as_float(inputs) if isinstance(inputs, Tensor) else inputs)
+        dtype = self.head.weight.dtype
+        if isinstance(inputs, Tensor):
+            inputs = (inputs if inputs.is_floating_point() else as_float(inputs)).to(dtype)
+        features = self.encoder(inputs)
         if isinstance(self.centre, nn.BatchNorm1d) and self.training and len(features) == 1:
             # A DataLoader's last batch may hold one case, which has no variance of its own.
             return nn.functional.batch_norm(features, self.centre.running_mean, self.centre.running_var)
