@@ -66,7 +66,7 @@ def evaluate(reasoner: Reasoner, batch: Batch, log_probs: Tensor, checks_only: b
 
 def _can_be_wrong(reasoner: Reasoner, batch: Batch, log_probs: Tensor, checks_only: bool) -> Tensor:
     """Return ``[batch]``, whether an example states a result, or is to be valid where some readings are not."""
-    stated = torch.tensor([result is not None for result in batch.results], device=log_probs.device)
+    stated = batch.seen.new_tensor([result is not None for result in batch.results])
     if not checks_only or None not in batch.results:
         return stated
     uniform = torch.zeros_like(log_probs).log_softmax(-1) * batch.seen[..., None]

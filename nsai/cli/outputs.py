@@ -72,12 +72,12 @@ def write_test_metrics(
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield each setting that has a value, under the name of its flag."""
+    """Yield each setting that has a value, under the name of its flag. A list is given as text, as a flag takes it."""
     for name, value in settings.items():
         if isinstance(value, Mapping):
             yield from _flattened(value, prefix if name == "init_args" else f"{prefix}{name}.")
         elif value is not None:
-            yield f"{prefix}{name}", value
+            yield f"{prefix}{name}", json.dumps(value, default=str) if isinstance(value, list | tuple) else value
 
 
 def score_lines(scores: Mapping[str, float], counts: Mapping[str, Count]) -> str:
