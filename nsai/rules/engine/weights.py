@@ -10,7 +10,7 @@ from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.settings import Learning
 
 _MAX_LOGIT = 12.0  # float32 can still tell its sigmoid from 1
-_UNMOVED = 1e-3  # a logit this near its start has had no gradient, only the rounding of weight averaging
+_UNMOVED = 1e-4  # logits this near their start have had no gradient, only the rounding of weight averaging
 
 
 class Edge(NamedTuple):
@@ -24,8 +24,8 @@ class Weights(Indices):
     """Keeps one vector of values in [0, 1]: the weights of ``rules``, followed by the strengths of ``edges``.
 
     A learned value is the sigmoid of a logit, and starts as written. At exactly 0 or 1 it would have no gradient, so
-    training starts it ``learning.slack`` away. In evaluation mode, a value that training has not moved is the written
-    one. A weight of 0 switches its rule off for good.
+    training starts it ``learning.slack`` away. In evaluation mode, a rule that training has not moved at all has its
+    written values. A weight of 0 switches its rule off for good.
 
     Args:
         base: The rules as written.
@@ -38,12 +38,14 @@ class Weights(Indices):
         learned: The positions in the vector of the values that are learned.
         logits: The only parameter, which has the logit of each learned value.
         start: The logits before training.
+        owners: For each learned value, its rule's position in the file.
         switched_off: Whether each learned value is a weight of 0.
     """
 
     written: Tensor
     learned: Tensor
     start: Tensor
+    owners: Tensor
     switched_off: Tensor
 
     def __init__(self, base: RuleBase, learning: Learning | None) -> None:
@@ -62,7 +64,8 @@ class Weights(Indices):
         start = initial.logit().clamp(-_MAX_LOGIT, _MAX_LOGIT)
         start = start.where((initial > 0) & (initial < 1), initial.logit(eps=learning.slack if learning else None))
         switched_off = (initial == 0) & (learned < len(self.rules))
-        self.hold(written=written, learned=learned, start=start, switched_off=switched_off)
+        owners = torch.tensor([*self.rules, *(edge.rule for edge in self.edges)], dtype=torch.long)[learned]
+        self.hold(written=written, learned=learned, start=start, owners=owners, switched_off=switched_off)
         self.logits = nn.Parameter(start.clone(), requires_grad=len(start) > 0)
 
     def values(self, training: bool = False) -> Tensor:
@@ -72,7 +75,9 @@ class Weights(Indices):
         values = self.logits.clamp(-_MAX_LOGIT, _MAX_LOGIT).sigmoid()
         if not training:
             as_written = self.written[self.learned] + (values - values.detach())  # it keeps the gradient
-            values = values.where((self.logits - self.start).abs() > _UNMOVED, as_written)
+            distances = (self.logits.detach() - self.start).abs()
+            rule_distances = distances.new_zeros(len(self._base.rules)).index_add(0, self.owners, distances)
+            values = values.where(rule_distances[self.owners] > _UNMOVED, as_written)
         return self.written.index_copy(0, self.learned, values.masked_fill(self.switched_off, 0))
 
     def forward(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
