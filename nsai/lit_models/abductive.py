@@ -214,6 +214,11 @@ class AbductiveLearner(Learner):
             loss = loss + label_loss(batch, log_probs, rehearsed)
         return TrainingOutput(loss=self.with_unused_parameters(loss), log_probs=reading, targets=targets)
 
+    def on_train_start(self) -> None:
+        """Start the count of unexplained examples, since a run that resumes within an epoch does not start one."""
+        super().on_train_start()
+        self._unexplained = torch.zeros((), device=self.device)
+
     def on_train_epoch_start(self) -> None:
         """Take up the pseudo-labels that an `EmaPseudoLabels` callback holds for this epoch, if there is one."""
         super().on_train_epoch_start()
