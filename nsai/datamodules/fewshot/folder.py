@@ -1,5 +1,6 @@
 """The user's own images, a folder a class."""
 
+import logging
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,11 @@ from nsai.datamodules.base import Split, held_out
 from nsai.datamodules.fewshot.base import FewShotData
 from nsai.errors import UserError, require
 from nsai.fewshot import EpisodeSampler, EpisodeShape, ImageSet, Trials
+from nsai.fewshot.folders import labelled_files
+from nsai.io.image_files import range_of_files
+from nsai.io.pixel_range import EIGHT_BITS, PixelRange
+
+log = logging.getLogger(__name__)
 
 _WAY, _IMAGES = 5, 4  # of a training episode, where the classes allow
 
@@ -25,6 +31,7 @@ class ImageFolders(FewShotData):
         channels: 1 for grey, 3 for colour.
         episode: A training episode's ``[way, shot, queries]``. By default up to 5 classes and 4 images of each,
             from the classes with at least two.
+        pixel_range: The values of black and white in images of more than 8 bits. By default they are measured.
     """
 
     def __init__(
@@ -35,17 +42,32 @@ class ImageFolders(FewShotData):
         size: int = 224,
         channels: Literal[1, 3] = 3,
         episode: tuple[int, int, int] | None = None,
+        pixel_range: tuple[float, float] | None = None,
         **shared: Any,
     ) -> None:
         super().__init__(**shared)
         require(size > 0, f"size must be at least 1, not {size}.")
         self.val, self.test, self.val_fraction = val, test, val_fraction
         self.size, self.channels, self.episode = size, channels, episode
+        self._given_range = pixel_range and PixelRange(*pixel_range)
+
+    @property
+    def range_in_use(self) -> PixelRange:
+        """The range that was given, or else the model's, or else that of the support images."""
+        known = self._given_range or (self._spec and self._spec.pixel_range)
+        return known or self.remembered("range", self._range_of_support) or EIGHT_BITS
+
+    def _range_of_support(self) -> PixelRange | None:
+        if self.support is None or not self.support.is_dir():
+            return None
+        return range_of_files(labelled_files(self.support, "--data.support"))
 
     def load(self, split: Split) -> ImageSet:
         """Read a split. One that is scored holds the support images first, and then any of its own."""
         others = {"train": None, "val": self.val, "test": self.test}[split]
         require(split != "test" or others is not None, "There are no test images. Name their folder with --data.test.")
+        if split == "val" and others is None:
+            return self.images("train")
         if (images := self.support_images(others and Path(others), split)) is None:
             raise UserError("Name the folder of your classes with --data.support; it holds a folder for each.")
         return images
@@ -68,9 +90,18 @@ class ImageFolders(FewShotData):
         return EpisodeSampler(images.labels, images.classes, shape, among=ids[counts[images.labels[ids]] > 1])
 
     def clean_trials(self, split: Split) -> dict[str, Trials]:
-        """Return one episode, in which all the support classifies all the other images."""
+        """Return one episode, in which all the support classifies all the other images but its own copies."""
         images, (support, query) = self.images(split), self._divided(split)
-        labels = images.labels
+        labels, copies = images.labels, images.are_copies(query, of=support)
+        if copies.any():  # they would be right whatever the model has learned
+            example = images.names[int(query[copies][0])]
+            require(
+                not copies.all(),
+                f"Every image to score, such as {example}, is a copy of a support image, so the score would be too "
+                f"high. Set --data.{split} to a folder of other images.",
+            )
+            log.info(f"Left out of the scores as copies of support images: {int(copies.sum())}, such as {example}.")
+            query = query[~copies]
         return {"": Trials(support[None], labels[support][None], query[None], labels[query][None], len(images.classes))}
 
     def _divided(self, split: Split) -> tuple[Tensor, Tensor]:
