@@ -205,11 +205,11 @@ def report_division(division: Division, count: int) -> None:
 
 
 @rank_zero_only
-def report_overlap(train: Iterable[Collection[Hashable]], scored: Inputs, split: str = "val") -> None:
-    """Tell the user how many examples of a split of their own have an input that training has too."""
+def report_overlap(train: Iterable[Collection[Hashable]], val: Inputs) -> None:
+    """Tell the user how many examples of their own validation data have an input that training has too."""
     trained = {key for keys in train for key in keys}
-    if shared := sum(not trained.isdisjoint(keys) for keys in scored):
+    if shared := sum(not trained.isdisjoint(keys) for keys in val):
         log.warning(
-            f"{shared} of the {len(scored)} examples of --data.{split} share an input with the training data, so "
+            f"{shared} of the {len(val)} examples of --data.val share an input with the training data, so "
             "their scores can be higher than those on new inputs."
         )

@@ -28,7 +28,7 @@ def held_out_rows(
     """
     labels = Binding(rules).labels(table)
     known = ~np.isnan(labels)
-    labelled, labels = known.any(axis=1), labels[:, known.any(axis=0)]
+    labelled, labels = np.asarray(known.any(axis=1)), labels[:, known.any(axis=0)]
     if not share or labelled.sum() < _FEWEST_TO_HOLD_OUT:
         return table, table.rows(np.zeros(len(table), dtype=bool))
     classes = np.concatenate([labels >= 0.5, labels < 0.5], axis=1)
