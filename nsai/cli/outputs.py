@@ -68,7 +68,7 @@ def write_test_metrics(
     path = next_test_file(folder, "test_metrics.json")
     with replacing(path) as file:
         file.write(json.dumps(record, indent=2, default=str).encode() + b"\n")
-    print(f"Scores are in {path}", file=sys.stderr)
+    print(printable(f"Scores are in {path}"), file=sys.stderr)
 
 
 def _flattened(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -17,6 +17,7 @@ from nsai.io.cache import cache_folder, cached
 from nsai.io.deep_images import DeepImage
 from nsai.io.images import RANGE_REMEDY, open_image
 from nsai.io.pixel_range import EIGHT_BITS, PixelRange, extent
+from nsai.io.progress import with_progress
 
 Source = TypeVar("Source", bound=Path | bytes)
 T = TypeVar("T")
@@ -38,7 +39,8 @@ def decoded(sources: Sequence[Source], read: Callable[[Source], Tensor]) -> Tens
     first = read(sources[0])
     images = _allocate(len(sources), like=first)
     images[0] = first
-    for index, image in enumerate(_each(read, sources[1:], like=sources[0]), start=1):
+    rest = _each(read, sources[1:], like=sources[0])
+    for index, image in enumerate(with_progress(rest, "Decoding images", len(sources), start=1), start=1):
         images[index] = image
     return images
 
