@@ -179,13 +179,13 @@ def content_keys(inputs: Tensor) -> list[Hashable]:
 
 def _likely_to_recur(features: Tensor) -> list[int]:
     """Find the rows that a table of this size is expected to hold at least once, were its columns independent."""
-    expected = torch.full((len(features),), float(len(features)), dtype=torch.float64)
+    expected = np.full(len(features), float(len(features)))
     for column in features.cpu().T:
         _, values, counts = column.unique(return_inverse=True, return_counts=True)
-        expected *= counts[values].double() / len(features)
+        expected *= counts[values].numpy() / len(features)
         if expected.max() < 0.5:
             break
-    return (expected >= 0.5).nonzero().view(-1).tolist()
+    return np.flatnonzero(expected >= 0.5).tolist()
 
 
 @rank_zero_only
