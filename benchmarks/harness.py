@@ -42,16 +42,15 @@ def fit_and_test(arguments: Sequence[str]) -> dict[str, float]:
         (run,) = Path(root).iterdir()
         run_nsai("test", f"--ckpt_path={run / 'checkpoints/best.ckpt'}")
         scores = json.loads((run / "test_metrics.json").read_text())
-    return {name.removeprefix("test/"): round(score, 5) for name, score in scores.items()} | {
-        "seconds": round(seconds, 1)
-    }
+    kept = {name.removeprefix("test/"): round(score, 5) for name, score in scores.items() if name.startswith("test/")}
+    return kept | {"seconds": round(seconds, 1)}
 
 
 def scored(command: str, *flags: str) -> dict[str, float]:
     """The scores of ``nsai validate`` or ``nsai test``."""
     quiet = "--trainer.enable_progress_bar=false", "--verbose=false"
     scores = TrainingCLI(command, [*flags, *quiet]).trainer.callback_metrics
-    return {name.partition("/")[2]: round(float(score), 5) for name, score in scores.items()}
+    return {name.partition("/")[2]: round(float(score), 5) for name, score in scores.items() if "/count/" not in name}
 
 
 def run_nsai(*arguments: str) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from nsai.abduction.knowledge import KnowledgeBase, Symbol
+from nsai.abduction.results import plain_symbols
 from nsai.errors import UserError, require
 
 T = TypeVar("T")
@@ -39,7 +40,7 @@ def symbol_indices(knowledge: KnowledgeBase) -> dict[Symbol, int]:
     Symbols must differ as text too, because data files and checkpoints name them by their text.
     """
     name = type(knowledge).__name__
-    symbols = list(knowledge.symbols)
+    symbols = plain_symbols(knowledge.symbols)
     require(len(symbols) > 0, f"{name} has no symbols. List them in the class, as in `symbols = range(10)`.")
     indices = {symbol: index for index, symbol in enumerate(symbols)}
     distinct = len(indices) == len(set(map(str, symbols))) == len(symbols)
@@ -51,7 +52,7 @@ def slot_alphabets(knowledge: KnowledgeBase, indices: dict[Symbol, int], length:
     """List, for each slot of an example of this length, the sorted indices of the symbols that can stand there."""
     alphabets = []
     for slot in range(length):
-        alphabet = list(call(knowledge.alphabet, slot, length))
+        alphabet = plain_symbols(call(knowledge.alphabet, slot, length))
         unknown = [symbol for symbol in alphabet if symbol not in indices]
         require(
             not unknown,

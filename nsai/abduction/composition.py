@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nsai.abduction.knowledge import Emit, KnowledgeBase, Result, State, StepwiseKnowledgeBase, Symbol, require_instance
-from nsai.abduction.results import plain
+from nsai.abduction.results import plain, plain_symbols
 from nsai.errors import require
 
 
@@ -28,7 +28,7 @@ class AllOf(KnowledgeBase):
 
     def alphabet(self, slot: int, length: int) -> Sequence[Symbol]:
         """Return the symbols that every rule allows at this slot. A rule that lists none allows all."""
-        alphabets = [rule.alphabet(slot, length) or self.symbols for rule in self.rules]
+        alphabets = [plain_symbols(rule.alphabet(slot, length)) or self.symbols for rule in self.rules]
         return [symbol for symbol in self.symbols if all(symbol in alphabet for alphabet in alphabets)]
 
     def deduce(self, reading: Sequence[Symbol]) -> Result | None:
@@ -66,13 +66,13 @@ class FirstOf(KnowledgeBase):
 
     def alphabet(self, slot: int, length: int) -> Sequence[Symbol]:
         """Return the symbols that any rule allows at this slot. A rule that lists none allows all."""
-        alphabets = [rule.alphabet(slot, length) or self.symbols for rule in self.rules]
+        alphabets = [plain_symbols(rule.alphabet(slot, length)) or self.symbols for rule in self.rules]
         return [symbol for symbol in self.symbols if any(symbol in alphabet for alphabet in alphabets)]
 
     def deduce(self, reading: Sequence[Symbol]) -> Result | None:
         """Return the result of the first rule that applies, or ``None`` if none does."""
         for rule in self.rules:
-            alphabets = (rule.alphabet(slot, len(reading)) or self.symbols for slot in range(len(reading)))
+            alphabets = (plain_symbols(rule.alphabet(n, len(reading))) or self.symbols for n in range(len(reading)))
             applies = all(symbol in alphabet for symbol, alphabet in zip(reading, alphabets, strict=True))
             if applies and (result := rule.deduce(reading)) is not None:
                 return result
@@ -116,4 +116,4 @@ def _union_of_symbols(rules: Sequence[KnowledgeBase]) -> list[Symbol]:
     require(len(rules) > 0, "Composed knowledge needs at least one rule.")
     for rule in rules:
         require_instance(rule)
-    return list(dict.fromkeys(symbol for rule in rules for symbol in rule.symbols))
+    return list(dict.fromkeys(symbol for rule in rules for symbol in plain_symbols(rule.symbols)))

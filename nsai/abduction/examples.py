@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from nsai.abduction.knowledge import Result, Symbol
+from nsai.abduction.results import plain, plain_symbols
 from nsai.errors import require
 from nsai.transfer import tensor_fields_on
 
@@ -97,10 +98,10 @@ class Examples:
         require(bool(inputs.isfinite().all()), "inputs holds NaN or infinity. Fill in or drop those examples.")
         count, length = inputs.shape[:2]
 
-        result_list = [None] * count if results is None else _as_list(results)
+        result_list = [None] * count if results is None else list(map(plain, _as_list(results)))
         require(len(result_list) == count, f"There are {count} examples and {len(result_list)} results.")
 
-        label_rows = [] if labels is None else _as_list(labels)
+        label_rows = [] if labels is None else list(map(plain_symbols, _as_list(labels)))
         if not label_rows:
             label_rows = [[None] * length] * count
         require([len(row) for row in label_rows] == [length] * count, f"labels must be {count} rows of {length}.")

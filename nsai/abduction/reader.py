@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from nsai.abduction.examples import Batch
 from nsai.abduction.spec import AbductionSpec
 from nsai.errors import require
+from nsai.networks.activations import as_logits, final_activation
 from nsai.networks.pretrained import normalizes_images
 from nsai.networks.probing import output_width
 from nsai.networks.standardize import Standardize
@@ -42,6 +43,7 @@ class SymbolReader(nn.Module):
         self.standardize = Standardize(spec.input_shape, spec.statistics if standardize else None)
         networks = [network, *(copy.deepcopy(network) for _ in separate_slots)]
         self.networks = nn.ModuleList(self._with_head(one, spec.input_shape) for one in networks)
+        self.activation = final_activation(network, spec.input_shape)
 
     def forward(self, inputs: Tensor, slots: Tensor | None = None) -> Tensor:
         """Classify inputs.
@@ -55,12 +57,12 @@ class SymbolReader(nn.Module):
         """
         inputs = self.standardize(inputs)
         if slots is None or not self.separate_slots:
-            return self.networks[0](inputs).log_softmax(-1, dtype=inputs.dtype)
+            return self._logits(self.networks[0], inputs).log_softmax(-1, dtype=inputs.dtype)
         separate = [slots == slot for slot in self.separate_slots]
         shared = ~torch.stack(separate).any(dim=0)
         logits = inputs.new_zeros(len(inputs), self.symbols)
         for network, chosen in zip(self.networks, [shared, *separate], strict=True):
-            logits[chosen] = network(inputs[chosen]).to(logits.dtype)
+            logits[chosen] = self._logits(network, inputs[chosen]).to(logits.dtype)
         return logits.log_softmax(-1)
 
     def read(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -86,6 +88,10 @@ class SymbolReader(nn.Module):
             matrices = [parameter for parameter in network.parameters() if parameter.ndim > 1]
             hidden += matrices[:-1]
         return hidden
+
+    def _logits(self, network_with_head: nn.Module, inputs: Tensor) -> Tensor:
+        network, head = network_with_head.children()
+        return head(as_logits(network(inputs), self.activation))
 
     def _with_head(self, network: nn.Module, input_shape: tuple[int, ...]) -> nn.Module:
         advice = "For rows of features, use nsai.networks.MLP." if len(input_shape) == 1 else ""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint, StochasticWeightAveraging
+from lightning.pytorch.callbacks import ModelCheckpoint, ModelPruning, StochasticWeightAveraging, WeightAveraging
 from lightning.pytorch.plugins import TorchCheckpointIO
 
 from nsai.callbacks.trainer_state import callback_of
@@ -77,6 +77,8 @@ class RunCheckpoints(ModelCheckpoint):
             logged = trainer.callback_metrics.items()
             self._scores = {name: float(score) for name, score in logged if name.startswith("val/")}
             self._scored_at = trainer.global_step
+        # Saving waits for the end of the epoch, unless the weights would by then not be those that were scored.
+        self._save_on_train_epoch_end = False if _weights_change_at_epoch_end(trainer) else None
         if self._is_scored(trainer):
             super().on_validation_end(trainer, pl_module)
 
@@ -132,6 +134,12 @@ class RunCheckpoints(ModelCheckpoint):
             self.best_model_path = self.kth_best_model_path = self.format_checkpoint_name({})
             self.best_model_score = self.kth_value = torch.tensor(score, device=trainer.strategy.root_device)
             self.best_k_models = {self.best_model_path: self.kth_value}
+
+
+def _weights_change_at_epoch_end(trainer: Trainer) -> bool:
+    averaging = callback_of(trainer, WeightAveraging)
+    averages_now = averaging is not None and averaging.should_update(epoch_idx=trainer.current_epoch)
+    return averages_now or callback_of(trainer, ModelPruning) is not None
 
 
 def _copy(source: Path, target: Path) -> None:

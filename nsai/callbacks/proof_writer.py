@@ -9,6 +9,7 @@ from nsai.callbacks.protocols import InRun
 from nsai.callbacks.ranks import in_input_order
 from nsai.callbacks.trainer_state import tests_everything
 from nsai.io.atomic import replacing
+from nsai.io.run_files import next_test_file
 from nsai.io.text import json_line
 from nsai.proofs.formats.records import scoring_record
 from nsai.proofs.scoring.official import PREFIX
@@ -34,6 +35,7 @@ class ProofWriter(Callback):
         files = {suffix: in_input_order(trainer, batches) for suffix, batches in self._batches.items()}
         if (folder := cast(InRun, pl_module).run_folder) and trainer.is_global_zero and tests_everything(trainer):
             for suffix, batches in files.items():
-                with replacing(folder / f"test_predictions.{suffix}") as file:
+                with replacing(next_test_file(folder, f"test_predictions.{suffix}")) as file:
                     file.writelines(batches)
-            log.info(f"The proofs are in {folder / 'test_predictions.jsonl'}, and in the official format beside it.")
+            path = next_test_file(folder, "test_predictions.jsonl")
+            log.info(f"The proofs are in {path}, and in the official format beside it.")

@@ -27,8 +27,10 @@ def in_input_order(trainer: Trainer, batches: list[T]) -> list[T]:
     return [batch for step in itertools.zip_longest(*by_rank) for batch in step if batch is not None]
 
 
-def log_agreed(module: LightningModule, name: str, value: Tensor, prog_bar: bool = False) -> None:
+def log_agreed(
+    module: LightningModule, name: str, value: Tensor | float, prog_bar: bool = False, logger: bool | None = None
+) -> None:
     """Log an epoch's value that is already the same on every rank, without Lightning's advice to sync it."""
     if module.trainer.world_size > 1:
         warnings.filterwarnings("ignore", re.escape(f"It is recommended to use `self.log({name!r}"))
-    module.log(name, value, prog_bar=prog_bar, rank_zero_only=True)
+    module.log(name, value, prog_bar=prog_bar, logger=logger, rank_zero_only=True)

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from nsai.abduction import Batch
 from nsai.abduction.examples import ABSENT
+from nsai.callbacks.counts import log_counts
 from nsai.callbacks.protocols import Abducer
 from nsai.callbacks.ranks import log_agreed
 from nsai.errors import require
 from nsai.networks.standardize import as_float
+from nsai.ratios import Count
 
 log = logging.getLogger(__name__)
 
@@ -66,11 +68,13 @@ class ShortcutCheck(Callback):
         chance = occurrences.max() / total
         log_agreed(pl_module, "test/shortcut_accuracy", accuracy)
         log_agreed(pl_module, "test/shortcut_chance", chance)
+        count = Count(int(total), "examples")
+        log_counts(pl_module, "test", {"shortcut_accuracy": count, "shortcut_chance": count})
         margin = 2 / total.sqrt()  # at least four standard errors
         if accuracy > chance + margin and trainer.is_global_zero:
             log.error(
-                f"SHORTCUT: a slot is read right {accuracy:.0%} of the time with its input replaced by noise, "
-                f"and chance is {chance:.0%}. The network must see one input at a time."
+                f"SHORTCUT: a slot is read right {accuracy:.0%} of the time ({count}) with its input replaced by "
+                f"noise, and chance is {chance:.0%}. The network must see one input at a time."
             )
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -16,11 +16,9 @@ from nsai.io.paths import as_path
 from nsai.networks.modes import evaluating
 from nsai.rules.cases import Cases
 from nsai.rules.engine import RuleEngine
-from nsai.rules.learning.audit import rule_counts, rule_report
+from nsai.rules.learning.audit import report_table, rule_counts, rule_report
 
 log = logging.getLogger(__name__)
-
-_RULES_PRINTED = 12
 
 
 class Stage(NamedTuple):
@@ -93,7 +91,7 @@ class TrainingStages(Callback):
             path = as_path(trainer.default_root_dir) / "rule_report.json"
             with replacing(path) as file:
                 file.write(json.dumps(report, indent=1, ensure_ascii=False).encode())
-            log.info(f"The rules as written, on the training cases (all of them in {path}):\n{_table(report)}")
+            log.info(f"The rules as written, on the training cases (all of them in {path}):\n{report_table(report)}")
 
 
 def _training_cases(trainer: Trainer, learner: RuleFollower) -> Iterable[Cases]:
@@ -101,13 +99,3 @@ def _training_cases(trainer: Trainer, learner: RuleFollower) -> Iterable[Cases]:
     if isinstance(source := training_source(trainer), CaseSource):
         return source.in_order("train")
     return [learner.spec.sample] if learner.spec.sample and trainer.is_global_zero else []
-
-
-def _table(report: list[dict[str, Any]]) -> str:
-    """Lay out the rows of the rules that fire most."""
-    shown = sorted(report, key=lambda row: -row["coverage"])[:_RULES_PRINTED]
-    lines = [f"  {'rule':<24}{'coverage':>10}{'precision':>11}{'conflicts':>11}  labelled firings"]
-    for row in shown:
-        shares = ["-" if row[key] is None else f"{row[key]:.1%}" for key in ("coverage", "precision", "conflicts")]
-        lines.append(f"  {row['rule']:<24.24}{shares[0]:>10}{shares[1]:>11}{shares[2]:>11}  {row['labelled_firings']}")
-    return "\n".join(lines)

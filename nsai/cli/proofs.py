@@ -44,10 +44,11 @@ def _score(options: argparse.Namespace) -> None:
     references = [problem.reference for problem in problems if problem.reference]
     judge = NamedJudge(options.judge)
     means = _mean_scores(score_trees(predictions, references, judge))
-    print(json.dumps(means | {"judge": judge.name}))
+    print(json.dumps(means | {"judge": judge.name, "trees": len(references)}))
     baseline = _mean_scores(score_trees([one_step(problem) for problem in problems], references, judge))
     floor = baseline["overall_all_correct"]
-    print(f"One step from all sentences scores {floor:.1%} overall, by the {judge.name} judge.", file=sys.stderr)
+    rests_on = f"by the {judge.name} judge ({len(references)} trees)"
+    print(f"One step from all sentences scores {floor:.1%} overall, {rests_on}.", file=sys.stderr)
 
 
 def _mean_scores(scores: Sequence[TreeScore]) -> dict[str, float]:

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch.optim import Optimizer
 
 from nsai.callbacks import PredictionWriter, RunCheckpoints, SafeCheckpointIO
+from nsai.callbacks.counts import logged_counts
 from nsai.callbacks.trainer_state import tests_everything
 from nsai.cli.console import set_up_console
 from nsai.cli.layers import Layers
@@ -219,7 +220,10 @@ class TrainingCLI(LightningCLI):
         scores = self._shown(self.trainer.test(**arguments, verbose=False), verbose)
         if self.trainer.is_global_zero and self.model.run_folder and tests_everything(self.trainer):
             conditions = {f"test/{name}": value for name, value in self.model.conditions().items()}
-            write_test_metrics(self.model.run_folder, {**scores, **conditions})
+            setup = {"ckpt_path": self._layers.checkpoint, "trainer.precision": self.trainer.precision}
+            setup |= {section: self._settings[section] for section in ("model", "data")}
+            counts = logged_counts(self.trainer.callback_metrics)
+            write_test_metrics(self.model.run_folder, {**scores, **conditions}, counts, setup)
 
     @stoppable()
     def predict(self, **arguments: Any) -> None:
@@ -229,7 +233,7 @@ class TrainingCLI(LightningCLI):
         """Print the scores here, since Lightning's own table would follow the progress bar to standard error."""
         require(any(results), "Nothing was scored. Check --trainer.limit_val_batches and limit_test_batches.")
         if verbose and self.trainer.is_global_zero:
-            print(score_lines(results[0]))
+            print(score_lines(results[0], logged_counts(self.trainer.callback_metrics)))
         return results[0]
 
 

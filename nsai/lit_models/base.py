@@ -13,8 +13,8 @@ from lightning.pytorch.strategies import DDPStrategy
 from lightning.pytorch.utilities import GradClipAlgorithmType
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
-from torchmetrics import Metric
 
+from nsai.callbacks.counts import log_counts
 from nsai.callbacks.loader_check import LoaderCheck
 from nsai.callbacks.loss import DivergenceCheck, LossLogger
 from nsai.callbacks.ranks import log_agreed
@@ -34,6 +34,7 @@ from nsai.lit_models.precision import fastest_precision
 from nsai.lit_models.predicting import predictions_of
 from nsai.lit_models.spec_module import SpecModule
 from nsai.prediction import Prediction
+from nsai.ratios import RatioMetric
 
 log = logging.getLogger(__name__)
 
@@ -171,9 +172,10 @@ class Learner(SpecModule):
             key = f"{stage}/{name}"
             log_agreed(self, key, score, prog_bar=key == next(iter(self.headlines)))
 
-    def report(self, stage: str, metrics: Metric, leave_out: Collection[str] = ()) -> None:
-        """Log a split's scores, and reset its metrics."""
+    def report(self, stage: str, metrics: RatioMetric, leave_out: Collection[str] = ()) -> None:
+        """Log a split's scores with their counts, and reset its metrics."""
         scores = {name: score for name, score in metrics.compute().items() if name not in leave_out}
+        log_counts(self, stage, metrics.counts())
         with torch.inference_mode(False):  # or the sums could not be added to in a later `fit`
             metrics.reset()
         self.log_scores(stage, scores)

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor, nn
 
+from nsai.callbacks.counts import log_counts
 from nsai.callbacks.ranks import in_input_order
 from nsai.callbacks.trainer_state import is_trial_run
 from nsai.errors import require
@@ -38,6 +39,7 @@ class EpisodicLearner(Learner, ABC):
         evaluated_at: The training step that it is from.
     """
 
+    headlines = {"val/accuracy": "of queries"}
     prefers_bf16 = True
     spec_type = FewShotSpec
     spec: FewShotSpec
@@ -46,7 +48,6 @@ class EpisodicLearner(Learner, ABC):
         super().__init__(lr, weight_decay, warmup, networks)
         self.evaluation: Evaluation | None = None
         self.evaluated_at = -1
-        self._scored_on = ""
         self._split: EvaluationSet | None = None
         self._represented: list[tuple[dict[str, Any], tuple[str, ...], tuple[int, int]]] = []  # one entry per batch
         self._batches = self._batches_without_episode = 0
@@ -190,12 +191,6 @@ class EpisodicLearner(Learner, ABC):
         """Score the test episodes."""
         self._score("test")
 
-    def teardown(self, stage: str) -> None:
-        """Say how much data the scores rest on."""
-        super().teardown(stage)
-        if stage in ("validate", "test") and self.evaluation and self.trainer.is_global_zero:
-            log.info(f"The scores rest on {self._scored_on}.")
-
     def _score(self, stage: str) -> None:
         split, (representation, labels, way_and_shot) = self._split, self._gathered()
         if split is None and is_trial_run(self.trainer):  # so few images may make no episode
@@ -208,19 +203,11 @@ class EpisodicLearner(Learner, ABC):
             scored = score(representation["embeddings"], trials, self.logits)
             scores = {"accuracy": scored.accuracy, "interval": scored.interval} | self.scores(representation, trials)
             self.log_scores(stage, {name + ending: value.float().to(self.device) for name, value in scores.items()})
+            log_counts(self, stage, {name + ending: scored.size for name in scores})
             if not ending:
                 images, corrupted = (split.images, split.corrupted) if split else (None, False)
                 self.evaluation = Evaluation(images, representation, scored, corrupted)
                 self.evaluated_at = self.global_step
-                self._note_size(trials)
-
-    def _note_size(self, trials: Trials) -> None:
-        episodes, queries = trials.query.shape
-        if episodes > 1:
-            self._scored_on, self.headlines = f"{episodes:,} episodes", {"val/accuracy": "of queries"}
-        else:
-            self._scored_on = "1 image" if queries == 1 else f"{queries} images"
-            self.headlines = {"val/accuracy": f"of {self._scored_on}"}
 
     def _gathered(self) -> tuple[Representation, list[str], tuple[int, int]]:
         """Return the representations and labels of all ranks, in the order of the images, and the way and shot."""

@@ -58,6 +58,7 @@ class Verdict(TypedDict):
     """The output of a validation or test step. Columns follow the model's ``conclusions``."""
 
     inference: Inference  # every fact's confidence and every rule's value
+    residuals: Tensor  # [cases, conclusions], the network's part of the scores
     scores: Tensor  # [cases, conclusions], logits
     confidences: Tensor  # [cases, conclusions], after hard rules have had the last word
     holds: Tensor  # [cases, conclusions], the decisions

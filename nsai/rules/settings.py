@@ -38,8 +38,8 @@ class Learning:
     Args:
         weights: Whether each rule's weight is learned.
         strengths: Whether each premise's strength is learned, in rules with more than one premise.
-        slack: The least distance from 0 and 1 at which a learned value starts. At a strength of exactly 1, a false
-            premise would leave no gradient.
+        slack: How far inside its range training starts a value that is written as 0 or 1. At a strength of 1, a
+            false premise would leave no gradient.
         leak: With a residual, the confidence that a conclusion starts with where no rule supports it.
     """
 

@@ -11,6 +11,7 @@ from nsai.errors import require
 from nsai.io.pixel_range import UNRECORDED, PixelRange
 from nsai.rules.cases import Cases
 from nsai.rules.language.rulebase import RuleBase
+from nsai.rules.one_class import require_both_classes
 from nsai.rules.tables.features import Encoding
 from nsai.spec import Spec
 
@@ -19,6 +20,7 @@ CANNOT_RESUME = (
     "edit the file from `nsai rules export`, and start a new run."
 )
 _SAMPLE_CASES = 512
+_LABELS_TO_JUDGE_BY = 200  # a sample with fewer labelled cases may have missed a class
 
 
 class RuleSpec(Spec):
@@ -79,6 +81,8 @@ class RuleSpec(Spec):
             "No training case has a label. A label column is named after a derived or perceived fact, or after an "
             "exclusive group. To apply rules with no training, use `nsai rules run`.",
         )
+        if scale == 1 or cases.labelled.sum() >= _LABELS_TO_JUDGE_BY:
+            require_both_classes(rules, cases.labels)
         conclusions = conclusions_of(rules, has_label)
         require(trained is None or set(conclusions) <= set(trained.conclusions), CANNOT_RESUME)
         count = len(cases.ids)

@@ -27,7 +27,7 @@ def test_the_quick_start_learns_digits_and_its_next_commands_work(nsai):
     assert scores["test/symbol_accuracy"] >= 0.96
     assert 0.92 <= scores["test/accuracy"] <= scores["test/corrected_accuracy"]
     assert scores["test/shortcut_accuracy"] < 0.2
-    assert all(0 <= score <= 1 for score in scores.values())
+    assert all(0 <= score <= 1 for name, score in scores.items() if name.startswith("test/"))
 
     board = EventAccumulator("runs/digits_sum-1").Reload()
     assert {"train/loss", "train/flip_rate", "train/unexplained", "val/accuracy"} <= set(board.Tags()["scalars"])

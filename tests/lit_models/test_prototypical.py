@@ -43,7 +43,7 @@ def test_a_checkpoint_predicts_without_its_images_and_as_test_scores_it(nsai, fi
     records = nsai("predict", BEST, "--input=others").records
     assert scores()["test/accuracy"] == pytest.approx(accuracy_of(records))
     assert scores()["test/accuracy"] > 0.8
-    assert set(scores()) == {"test/accuracy", "test/interval", "test/accuracy_branch_off"}
+    assert scores().keys() >= {"test/accuracy", "test/interval", "test/accuracy_branch_off"}
     for record in records:
         probabilities = record["explanation"]["probabilities"]
         assert sum(probabilities.values()) == pytest.approx(1, abs=1e-3)
@@ -52,9 +52,9 @@ def test_a_checkpoint_predicts_without_its_images_and_as_test_scores_it(nsai, fi
 
 
 def test_scores_say_how_many_images_they_rest_on(nsai, fit):
-    assert "% of 13 images" in fit("--trainer.max_steps=1").out
-    assert "rest on 13 images" in nsai("validate", BEST).err
-    assert "rest on 100 images" in nsai("test", BEST, "--data.test=others").err
+    assert "% of queries (13 images)" in fit("--trainer.max_steps=1").out
+    assert "(13 images)" in nsai("validate", BEST).out
+    assert "(100 images)" in nsai("test", BEST, "--data.test=others").out
 
 
 def test_after_the_support_moves_predict_warns_and_test_names_the_flag(nsai, fit):

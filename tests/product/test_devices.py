@@ -22,7 +22,7 @@ def test_ranks_train_on_different_examples_and_stay_together(nsai, project, monk
     torch.testing.assert_close(first["weights"], second["weights"], rtol=0, atol=0)
     if project.method == "abduction":
         assert torch.equal(first["table"], second["table"])
-        torch.testing.assert_close(first["table"].sum(-1), torch.ones(1350, 2))
+        torch.testing.assert_close(first["table"].sum(-1), torch.ones(len(first["table"]), 2))
     if project.method == "rules":
         assert list(dict.fromkeys(first["stages"])) == [True, False]
 

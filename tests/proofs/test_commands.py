@@ -111,7 +111,8 @@ def test_the_files_of_a_test_score_as_the_test_did(nsai, moved, real_data, monke
     scores = json.loads(Path("elsewhere/test_metrics.json").read_text())
     assert scores["test/leaves_f1"] > 0.02
     command = "proofs", "score", f"--task={task}", "--split=test", "--judge=proxy"
-    expected = pytest.approx({name: scores[f"test/{name}"] for name in (*SCORES, "judge")}, abs=1e-6)
+    tested = {name: scores[f"test/{name}"] for name in (*SCORES, "judge")}
+    expected = pytest.approx(tested | {"trees": scores["count/overall_all_correct"]}, abs=1e-6)
     assert nsai(*command, "elsewhere/test_predictions.jsonl").records == [expected]
     official = nsai(*command, "elsewhere/test_predictions.tsv", status=task == 3)
     assert "own retrieval" in official.err if task == 3 else official.records == [expected]
@@ -132,5 +133,6 @@ def test_the_committed_predictions_give_the_recorded_scores_and_fit_no_other_tas
     recorded = json.loads((benchmarks / "results/proofs_accuracy.json").read_text())[f"task{task}/test"]
     command = "proofs", "score", benchmarks / f"predictions/task{task}_small.jsonl", "--split=test", "--judge=proxy"
     [scores] = nsai(*command, f"--task={task}").records
+    assert scores.pop("trees") == 340
     assert scores == pytest.approx({name: recorded[name] for name in scores}, abs=1e-5)
     assert "Check --task" in nsai(*command, f"--task={task % 3 + 1}", status=1).err

@@ -4,11 +4,13 @@ import logging
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from nsai.datamodules.base import Split, held_out
+from nsai.datamodules.base import Split
 from nsai.datamodules.fewshot.base import FewShotData
+from nsai.datamodules.splits import content_keys, held_out_apart
 from nsai.errors import UserError, require
 from nsai.fewshot import EpisodeSampler, EpisodeShape, ImageSet, Trials
 from nsai.fewshot.folders import labelled_files
@@ -113,10 +115,12 @@ class ImageFolders(FewShotData):
         held = torch.zeros(len(ids), dtype=torch.bool)
         for members in ids.split(support.labels.unique_consecutive(return_counts=True)[1].tolist()):
             if len(members) > 2:
-                held[members[held_out(len(members), self.val_fraction, seed=0)[1]]] = True
+                keys = [[key] for key in content_keys(support.images[members])]
+                one_class = np.ones((len(members), 1), dtype=bool)
+                held[members[held_out_apart(keys, one_class, self.val_fraction, seed=0, keep=2).val]] = True
         require(
             bool(held.any()),
-            f"No class in {self.support} has three images, so none can be held out for validation. "
+            f"No class in {self.support} has three different images, so none can be held out for validation. "
             "Add images or give --data.val; `nsai predict` needs neither with a pretrained backbone.",
         )
         return ids[~held], ids[held]

@@ -48,10 +48,11 @@ class ProofFiles(ProofData):
         if split == "test" or self.files["val"]:
             return self._read(split)
         problems = self.remembered("train", lambda: self._read("train"))
-        # Two proofs of one hypothesis stay on the same side.
-        hypotheses = list(dict.fromkeys(problem.hypothesis for problem in problems))
+        # Two proofs of one hypothesis stay on the same side, even if its case, spacing or full stop differs.
+        keys = [" ".join(problem.hypothesis.casefold().split()).rstrip(" .") for problem in problems]
+        hypotheses = list(dict.fromkeys(keys))
         wanted = {hypotheses[n] for n in held_out(len(hypotheses), self.val_fraction, seed=0)[split == "val"].tolist()}
-        return [problem for problem in problems if problem.hypothesis in wanted]
+        return [problem for problem, key in zip(problems, keys, strict=True) if key in wanted]
 
     def _read(self, split: Split) -> list[Problem]:
         if (path := self.files[split]) is None:

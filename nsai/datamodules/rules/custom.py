@@ -3,19 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
-from nsai.datamodules.base import Split, held_out
+from nsai.datamodules.base import Split
 from nsai.datamodules.rules.base import RuleData
+from nsai.datamodules.rules.holding_out import held_out_rows, input_keys
+from nsai.datamodules.splits import report_overlap
 from nsai.errors import UserError, require
 from nsai.io.tables import column_key
 from nsai.rules import RuleBase
-from nsai.rules.tables.binding import Binding, named_columns
+from nsai.rules.spec import RuleSpec
+from nsai.rules.tables.binding import named_columns
 from nsai.rules.tables.columns import Columns
 
 _ALL_ROWS = 2**62
-_FEWEST_TO_HOLD_OUT = 10
 
 
 class RuleTables(RuleData):
@@ -41,6 +40,13 @@ class RuleTables(RuleData):
         super().__init__(**columns)
         self.files, self.val_fraction, self.seed = {"train": train, "val": val, "test": test}, val_fraction, seed
 
+    def describe(self) -> RuleSpec:
+        """Read the training cases, compare them with any validation table, and return their description."""
+        spec = super().describe()
+        if self.files["val"] and spec.has_inputs:
+            report_overlap(*(input_keys(self.load(split, self.rules), self.inputs) for split in ("train", "val")))
+        return spec
+
     def load(self, split: Split, rules: RuleBase) -> Columns:
         """Read a split's table, or hold a part of the training table's labelled rows out."""
         if split == "test" or (split == "val" and self.files["val"]):
@@ -48,11 +54,10 @@ class RuleTables(RuleData):
         table = self.remembered(("table", rules), lambda: self._read("train", rules))
         if self.files["val"]:
             return table
-        labelled = torch.from_numpy(~np.isnan(Binding(rules).labels(table)).all(axis=1)).nonzero().view(-1)
-        chosen = np.zeros(len(table), dtype=bool)
-        if self.val_fraction and len(labelled) >= _FEWEST_TO_HOLD_OUT:
-            chosen[labelled[held_out(len(labelled), self.val_fraction, self.seed)[1]].numpy()] = True
-        return table.rows(chosen if split == "val" else ~chosen)
+        train, val = self.remembered(
+            ("held out", rules), lambda: held_out_rows(table, rules, self.inputs, self.val_fraction, self.seed)
+        )
+        return val if split == "val" else train
 
     def _read(self, split: Split, rules: RuleBase) -> Columns:
         if (path := self.files[split]) is None:
