@@ -112,9 +112,12 @@ class AbductionData(Data):
 
         return self.shuffled(len(examples), self._batch_size_for(examples), lambda ids: map(batch, ids))
 
-    def val_dataloader(self) -> Batches[Batch]:
-        """Return this rank's validation batches."""
-        return self.in_order("val")
+    def val_dataloader(self) -> Batches[Batch] | list[Batch]:
+        """Return this rank's validation batches. Training goes without them if no example is held out."""
+        if len(self.examples("val")):
+            return self.in_order("val")
+        require(not self.trainer or self.trainer.state.fn == "fit", "No example is held out. Set --data.val.")
+        return []
 
     def test_dataloader(self) -> Batches[Batch]:
         """Return this rank's test batches."""
