@@ -14,6 +14,7 @@ from lightning.pytorch.callbacks import StochasticWeightAveraging
 from nsai.callbacks.counts import logged_counts
 from nsai.callbacks.trainer_state import callback_of
 from nsai.cli.settings import as_text
+from nsai.datamodules import Data
 from nsai.errors import require
 from nsai.io.checkpoints import KEY, read_checkpoint
 from nsai.lit_models import Learner
@@ -85,10 +86,13 @@ class NewRun(Callback):
             lines.append(f"The averaged weights are in {self._path_of('last')}.")
         lines += [f"Run folder: {self.folder}", "Next:"]
         data = self._settings["data"].get("init_args", {})
-        test_data = " --data.test PATH" if "test" in data and data["test"] is None else ""
+        reads_files = isinstance(trainer.datamodule, Data)  # type: ignore[attr-defined]
+        lacking = {split for split in ("test", "predict") if split in data and data[split] is None}
+        test_data = f" --data.test {'PATH' if reads_files else 'DATASET'}" if "test" in lacking else ""
         lines.append(f"  nsai test {self._opening('best')}{test_data}")
         if learner.predicts:
-            lines.append(f"  nsai predict {self._opening('best')} --input PATH")
+            inputs = " --input PATH" if reads_files else " --data.predict DATASET" if "predict" in lacking else ""
+            lines.append(f"  nsai predict {self._opening('best')}{inputs}")
         if trainer.loggers:
             lines.append(f"  tensorboard --logdir {shlex.quote(str(self.folder.parent))}")
         return "\n".join(lines)

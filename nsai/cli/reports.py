@@ -11,6 +11,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.utilities import rank_zero_only
 from rich.console import Console
 
+from nsai.callbacks.counts import logged_counts
 from nsai.cli import console
 from nsai.errors import out_of_memory
 from nsai.io import progress
@@ -169,4 +170,6 @@ class ProgressLines(ProgressBar):
         return self._enabled and self._pace.is_due()
 
     def _scores(self) -> str:
-        return "".join(f", {name} {value:.4g}" for name, value in self.trainer.progress_bar_metrics.items())
+        counts = {name: f" ({count})" for name, count in logged_counts(self.trainer.callback_metrics).items()}
+        shown = self.trainer.progress_bar_metrics.items()
+        return "".join(f", {name} {value:.4g}{counts.get(name, '')}" for name, value in shown)

@@ -41,7 +41,7 @@ from nsai.prediction import Prediction
 log = logging.getLogger(__name__)
 
 _FREQUENCY_STEP = 0.05  # how far each batch moves the running mean of the readings
-_NETWORK = "reader.networks.0.0"
+_NETWORK = "reader.networks.0.0"  # where the user's network stands in the state dict
 
 
 class AbductiveLearner(Learner):

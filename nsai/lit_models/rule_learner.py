@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from nsai.callbacks import TrainingStages
@@ -26,11 +27,11 @@ from nsai.rules.explain.prediction import Explanation, predictions
 from nsai.rules.learning.building import build_model
 from nsai.rules.learning.calibration import Calibration, calibrated_offsets
 from nsai.rules.learning.editing import carried_over
-from nsai.rules.learning.images import with_pixel_range, with_scaled_images
 from nsai.rules.learning.losses import Penalties, Progress, joint_loss, pretraining_loss
 from nsai.rules.learning.metrics import DecisionMetrics, Outcome
 from nsai.rules.learning.model import RuleModel
 from nsai.rules.learning.saved import LOGITS, learned_rules, written_rules
+from nsai.rules.learning.scaling import with_scaled_inputs, with_scaling
 from nsai.rules.settings import Learning, Semantics
 from nsai.rules.spec import CANNOT_RESUME, RuleSpec
 from nsai.rules.tables.binding import Binding
@@ -130,7 +131,7 @@ class RuleLearner(Learner):
         """Describe a Dataset whose items are rows of a table."""
         if (rules := self.spec.rules if self.spec else self.rules) is None:
             raise UserError("Name your rule file with --model.rules, or pass it as `RuleLearner(rules)`.")
-        return with_pixel_range(describe_items(sample.items, sample.total, rules, self.spec), self.spec, self.backbone)
+        return with_scaling(describe_items(sample.items, sample.total, rules, self.spec), self.spec, self.backbone)
 
     def is_typed(self, batch: Any) -> bool:
         """Say whether a batch is `Cases`."""
@@ -138,7 +139,7 @@ class RuleLearner(Learner):
 
     def batch_of(self, batch: Items, first: int) -> Cases:
         """Read a batch of items, each with its cells by column and any ``inputs`` for the network."""
-        return with_scaled_images(cases_of_items(batch, self.binding, self.spec.columns, first), self.spec)
+        return with_scaled_inputs(cases_of_items(batch, self.binding, self.spec.columns, first), self.spec)
 
     # Training.
 
@@ -183,7 +184,14 @@ class RuleLearner(Learner):
     def forward(self, cases: Cases | Tensor, inputs: Tensor | list[str] | None = None) -> Verdict:
         """Decide on `Cases`, or on the ``[cases, facts]`` confidences of observed facts and the network's inputs."""
         self.require_built()
-        return self.model(cases if isinstance(cases, Cases) else with_scaled_images(Cases.of(cases, inputs), self.spec))
+        if isinstance(cases, Cases):
+            return self.model(cases)
+        require(
+            cases.shape[1:] == (len(self.spec.rules.facts),)
+            and (torch.compiler.is_compiling() or not ((cases < 0) | (cases > 1)).any()),
+            "Give one confidence from 0 to 1 for each fact of the rules, in their order, and not the raw cells.",
+        )
+        return self.model(with_scaled_inputs(Cases.of(cases, inputs), self.spec))
 
     def training_step(self, cases: Cases) -> TrainingOutput:
         """Compute the network's own loss in pretraining, and after that the loss through the rules."""

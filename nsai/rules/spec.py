@@ -36,6 +36,7 @@ class RuleSpec(Spec):
         encoding: How each feature column becomes numbers, if the network reads features.
         input_shape: The shape of the network's input for one case. It is ``None`` for text, and with no input.
         pixel_range: How the values of images are scaled, if that input is an image.
+        feature_statistics: Each feature's mean and standard deviation, if that input is a row of a user's Dataset.
         reads_text: Whether that input is a text.
         labelled_cases: How many training cases have a label.
         perceived_labelled: Whether any perceived fact has a label.
@@ -50,6 +51,7 @@ class RuleSpec(Spec):
     encoding: Encoding | None = None
     input_shape: tuple[int, ...] | None = None
     pixel_range: PixelRange | None = UNRECORDED
+    feature_statistics: tuple[list[float], list[float]] | None = None
     reads_text: bool = False
     labelled_cases: int = 1
     perceived_labelled: bool = False
@@ -89,7 +91,7 @@ class RuleSpec(Spec):
             "exclusive group. To apply rules with no training, use `nsai rules run`.",
         )
         if scale == 1 or cases.labelled.sum() >= _LABELS_TO_JUDGE_BY:
-            require_both_classes(rules, cases.labels)
+            require_both_classes(rules, labels)
         conclusions = conclusions_of(rules, has_label)
         require(trained is None or set(conclusions) <= set(trained.conclusions), CANNOT_RESUME)
         return cls(

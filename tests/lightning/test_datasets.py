@@ -99,6 +99,18 @@ def test_features_mean_the_same_as_bytes_and_as_floats():
     assert torch.equal(model(features.byte()), model(features))
 
 
+@pytest.mark.parametrize("method", ["abduction", "rules"])
+def test_the_units_of_features_make_no_difference(method):
+    def score(change):
+        torch.manual_seed(0)
+        items = [item | {"inputs": change(item["inputs"])} for item in Stream(method, 64)]
+        model, trainer, loader = make_learner(method), make_trainer(), DataLoader(items, batch_size=16)
+        trainer.fit(model, loader)
+        return trainer.validate(model, loader, verbose=False)[0]["val/score"]
+
+    assert score(lambda features: 50 * features + 1000) == pytest.approx(score(lambda features: features), abs=1e-3)
+
+
 def test_items_with_a_misspelt_key_are_refused_before_training():
     items = [{"inputs": torch.rand(2, 4), "reslt": 1}] * 4
     with pytest.raises(UserError, match=r"'reslt'.*result"):

@@ -20,7 +20,7 @@ from nsai.rules.settings import Learning
 NAN = math.nan
 LEAK = 0.05
 CASES = 3
-START = Progress(labels=10, share=0.0, pretrained=False)
+START = Progress(labelled_cases=10, share_done=0.0, pretrained=False)
 
 CHAIN = {
     "facts": ["smoke", "rain", "dry", "fire", "alarm"],

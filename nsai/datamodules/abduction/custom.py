@@ -108,6 +108,8 @@ class AbductionFiles(AbductionData):
 
     def describe(self) -> AbductionSpec:
         """Read the training examples, and return their description with the types of their columns."""
+        if self.files["val"]:
+            report_overlap(_input_keys(self.examples("train")), _input_keys(self.examples("val")))
         return super().describe().model_copy(update={"columns": self._training_manifest().column_types()})
 
     def training_features(self) -> tuple[str, ...]:
@@ -124,12 +126,6 @@ class AbductionFiles(AbductionData):
     def reading_key(self) -> tuple[Any, ...]:
         """A file is read in the terms of the knowledge's symbols, and with its features in the model's order."""
         return tuple(self._symbols), self._features
-
-    def describe(self) -> AbductionSpec:
-        """Read the training examples, compare them with any validation file, and return their description."""
-        if self.files["val"]:
-            report_overlap(_input_keys(self.examples("train")), _input_keys(self.examples("val")))
-        return super().describe()
 
     def load(self, split: Split) -> Examples:
         """Read a split's file, or hold a part of the training file out."""

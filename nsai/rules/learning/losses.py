@@ -42,8 +42,8 @@ class Penalties:
 class Progress(NamedTuple):
     """What the joint loss needs to know about the training run."""
 
-    labels: int  # the number of labelled training cases
-    share: float  # the share of the training steps that are done, from 0 to 1
+    labelled_cases: int  # in the training data
+    share_done: float  # of the training steps, from 0 to 1
     pretrained: bool  # whether the network was first trained by itself
 
 
@@ -119,11 +119,11 @@ def joint_loss(model: RuleModel, cases: Cases, penalties: Penalties, progress: P
             teacher_rule_scores = _without_class_frequencies(decision, teacher_rule_scores)
         teacher = (teacher_rule_scores + clean_residuals) / _TEMPERATURE
         # The teacher is only as good as the rules' weights, so it is trusted gradually.
-        weight = penalties.consistency * min(progress.share / _RAMP_UP_SHARE, 1)
+        weight = penalties.consistency * min(progress.share_done / _RAMP_UP_SHARE, 1)
         terms.append(_Term(student, _pseudo_labels(decision, teacher, labels), weight))
 
     loss = _weighted_sum(decision, terms) + _perception_loss(model, cases, logits)
-    loss = loss.add(model.engine.weights.drift(), alpha=penalties.prior / progress.labels)
+    loss = loss.add(model.engine.weights.drift(), alpha=penalties.prior / progress.labelled_cases)
     if penalties.sparsity and model.perceived.ids:
         loss = loss + penalties.sparsity * model.perceived.log_probs(logits.perceived).exp().mean()
     if penalties.amplification:
