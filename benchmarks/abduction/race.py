@@ -18,7 +18,7 @@ from nsai.abduction.teacher import Teacher
 from nsai.datamodules import AbductionTensors
 from nsai.lit_models import AbductiveLearner
 from nsai.networks.modes import evaluating
-from nsai.networks.standardize import Standardize
+from nsai.networks.standardize import Standardize, channel_statistics
 
 
 class Course(NamedTuple):
@@ -99,8 +99,8 @@ def run_peer(course: Course, seed: int, knowledge: Callable, learner: Callable, 
         with evaluating(network):
             return network(standardize(images)).argmax(-1)
 
-    network, train, standardize = course.network(seed), course.train, Standardize(course.train.inputs.shape[1:])
-    standardize.measure(train.inputs)
+    network, train = course.network(seed), course.train
+    standardize = Standardize(train.inputs.shape[1:], channel_statistics(train.inputs))
     images, order = (
         standardize(train.inputs),
         sorted(torch.randperm(len(train)).tolist(), key=train.lengths.__getitem__),
