@@ -72,8 +72,16 @@ class TrainingStages(Callback):
         if self._first_joint_epoch:
             # An epoch that starts has outlived any request to stop. Lightning would hold it until min_epochs.
             trainer.should_stop = False
-        if trainer.current_epoch == self._first_joint_epoch:
+        if trainer.current_epoch == self._first_joint_epoch and not self._starts_unable_to_perceive(pl_module):
             self._audit(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Report only now if perception had no pretraining, since the rules would have been judged on its guesses."""
+        if self._starts_unable_to_perceive(pl_module):
+            self._audit(trainer, pl_module)
+
+    def _starts_unable_to_perceive(self, pl_module: LightningModule) -> bool:
+        return self._first_joint_epoch == 0 and bool(cast(RuleFollower, pl_module).spec.perceived)
 
     def _audit(self, trainer: Trainer, pl_module: LightningModule) -> None:
         learner, device = cast(RuleFollower, pl_module), pl_module.device

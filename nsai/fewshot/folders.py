@@ -18,7 +18,7 @@ Reader = Callable[[Path | bytes], Tensor]
 """A function that decodes a file, or its contents, to a ``[channels, height, width]`` tensor."""
 
 _HIDDEN_PREFIXES = (".", "__MACOSX", "@eaDir")  # where other programs keep thumbnails and copies
-_UNREADABLE_SUFFIXES = {".heic", ".heif"}
+_UNREADABLE_SUFFIXES = {".heic", ".heif", ".jp2", ".j2k", ".jxl", ".tga", ".exr", ".dcm"}
 _SPLIT_NAME = re.compile(r"(train(ing)?|test(ing)?|val(id(ation)?)?|dev)[-_ ]?(set|data|images)?", re.IGNORECASE)
 
 
@@ -26,7 +26,7 @@ def images_under(folder: Path) -> list[Path]:
     """List the images in a folder, at any depth and in a fixed order. Hidden and system folders are left out.
 
     Raises:
-        UserError: If there is a HEIC photograph, which would otherwise be left out in silence.
+        UserError: If there is an image in another format, such as HEIC, which would otherwise be left out in silence.
     """
     images = []
     for file in files_under(folder):

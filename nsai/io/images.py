@@ -1,4 +1,4 @@
-"""The one image reader. An image comes out upright, grey or RGB, and on white where it is transparent."""
+"""The one image reader. An image comes out upright, grey or RGB, and on a background where it is transparent."""
 
 import io
 import struct
@@ -26,6 +26,7 @@ RANGE_REMEDY = "Save all images on one scale, or state the values of black and w
 
 # What the decoders raise for a damaged file. A TIFF's tags can hold values of any type and length.
 _DAMAGE = OSError, ValueError, SyntaxError, RuntimeError, LookupError, TypeError, ArithmeticError, struct.error
+_NEARLY_WHITE = 0.9
 _LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)  # the weights by which Pillow makes RGB grey
 
 
@@ -73,10 +74,10 @@ def read_image(source: Path | bytes, size: int, channels: int, pixel_range: Pixe
     image = open_image(source, draft=size)
     if isinstance(image, DeepImage):
         if pixel_range is None:
-            return _resized(_on_white(image, None, channels), size, channels)
+            return _resized(_opaque(image, None, channels), size, channels)
         if pixel_range.is_deep:
             pixel_range.require_covers(image.visible, _name(source), RANGE_REMEDY)
-            return _resized(_on_white(image, pixel_range, channels), size, channels)
+            return _resized(_opaque(image, pixel_range, channels), size, channels)
         image = _with_eight_bits(image, pixel_range, source)
     pixels = as_tensor(_in_mode(image, channels).resize((size, size), Image.Resampling.BILINEAR))
     if pixel_range is None or not pixel_range.is_deep:
@@ -90,7 +91,7 @@ def read_grey(source: Path | bytes) -> NDArray[np.float32]:
     image = open_image(source)
     if isinstance(image, DeepImage):
         own = PixelRange.spanning({_name(source): extent(image.visible)}, RANGE_REMEDY)
-        return _on_white(image, own, channels=1)[..., 0].clip(0, 1)
+        return _opaque(image, own, channels=1)[..., 0].clip(0, 1)
     return np.asarray(_in_mode(image, channels=1), dtype=np.float32)
 
 
@@ -122,18 +123,23 @@ def _in_mode(image: Image.Image, channels: int) -> Image.Image:
     if image.mode == "LAB":  # Pillow converts it to nothing but RGB
         image = image.convert("RGB")
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        drawing = image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), drawing)
+        if np.min(image) > 255 * _NEARLY_WHITE and drawing.getbbox():  # white ink would vanish
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), drawing)
     return image.convert("L" if channels == 1 else "RGB")
 
 
-def _on_white(image: DeepImage, pixel_range: PixelRange | None, channels: int) -> NDArray[np.float32]:
+def _opaque(image: DeepImage, pixel_range: PixelRange | None, channels: int) -> NDArray[np.float32]:
     """Scale an image, and return it as ``[height, width, 1 or 3]``. A grey one keeps its single channel."""
     scaled = image.values.astype(np.result_type(image.values.dtype, np.float32), order="C")  # float64 if it needs that
     if pixel_range:
         scaled = pixel_range.scale(torch.from_numpy(scaled)).numpy()
     if image.opacity is not None:
         white = 1 if pixel_range else scaled.max()
-        scaled = scaled * image.opacity + white * (1 - image.opacity)
+        on_black = scaled * image.opacity
+        on_white = on_black + white * (1 - image.opacity)
+        scaled = on_black if on_white.min() > white * _NEARLY_WHITE and image.opacity.any() else on_white
     if scaled.shape[-1] > channels:
         scaled = (scaled @ _LUMA)[..., None]
     return scaled.astype(np.float32, copy=False)
@@ -149,6 +155,6 @@ def _resized(scaled: NDArray[np.float32], size: int, channels: int) -> Tensor:
 
 def _with_eight_bits(image: DeepImage, pixel_range: PixelRange, source: Path | bytes) -> Image.Image:
     """Bring a deep image to the scale of the 8-bit ones that it stands among."""
-    scaled = _on_white(image, pixel_range.usual_for(image.visible, _name(source), RANGE_REMEDY), channels=3)
+    scaled = _opaque(image, pixel_range.usual_for(image.visible, _name(source), RANGE_REMEDY), channels=3)
     pixels = (scaled * 255).round().astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

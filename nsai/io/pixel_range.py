@@ -17,8 +17,9 @@ from torch import Tensor
 from nsai.errors import UserError, require
 
 LIMITS = (-1.0, 2.0)
-"""How far scaled values may go. A later image may pass the training images' 0 to 1 without losing anything."""
+"""How far scaled values go in proportion. A later image may pass the training images' 0 to 1 without losing anything."""
 
+_LARGEST_EXCESS = 1e6
 _USUAL_WHITES = (1, 255, 65535)
 _OVERSHOOT = 1.05  # resampling leaves values a little above white
 _OUTLIER_SHARE, _OUTLIER_COUNT = 0.002, 3  # at each end of an image's values, the larger of the two may be outliers
@@ -81,10 +82,17 @@ class PixelRange:
         return self.low == 0 and self.high in _USUAL_WHITES
 
     def scale(self, values: Tensor) -> Tensor:
-        """Map stored values to float32, in which the range is 0 to 1. A given range clips, and else `LIMITS` do."""
+        """Map stored values to float32, in which the range is 0 to 1. A given range clips.
+
+        Under a measured range, values above `LIMITS` grow only by their logarithm, so that a hot pixel cannot swamp
+        the picture and small bright objects still differ. Those below, which are nearly always fill values, are clipped.
+        """
         values = values.float() if values.element_size() < 4 or values.dtype == torch.float32 else values.double()
-        limits = (0.0, 1.0) if self.source == "given" else LIMITS
-        return ((values - self.low) / (self.high - self.low)).clamp_(*limits).float()
+        scaled = (values - self.low) / (self.high - self.low)
+        if self.source == "given":
+            return scaled.clamp_(0, 1).float()
+        excess = (scaled - LIMITS[1]).clamp_(0, _LARGEST_EXCESS)
+        return (scaled.clamp(*LIMITS) + excess.log1p()).float()
 
     def require_covers(self, values: NDArray[Any], name: object, remedy: str) -> None:
         """Refuse an image that a measured range would leave clipped or black."""

@@ -143,3 +143,11 @@ def test_a_phones_largest_photograph_is_read_and_a_bomb_is_refused():
     Path("bomb.pgm").write_bytes(b"P5 100000 100000 255\n")
     with pytest.raises(UserError, match=r"bomb\.pgm.*exceeds limit"):
         read_image(Path("bomb.pgm"), 8, 1)
+
+
+@pytest.mark.parametrize(("ink", "paper"), [(0, 255), (255, 0)])
+def test_ink_on_a_transparent_background_stays_visible(ink, paper):
+    drawing = Image.new("LA", (2, 2), (ink, 0))
+    drawing.putpixel((0, 0), (ink, 255))
+    drawing.save("drawing.png")
+    assert read_image(Path("drawing.png"), 2, 1).flatten().tolist() == [ink, paper, paper, paper]

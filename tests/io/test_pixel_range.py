@@ -57,7 +57,15 @@ def test_hot_pixels_and_fill_values_do_not_set_the_range(outlier, count):
     stored.reshape(3, -1)[:, 50 : 50 + count] = outlier
     pixels, sound = read_all(saved(*stored)), stored != np.float32(outlier)
     np.testing.assert_allclose(pixels[sound], PICTURES[sound], atol=1e-6)
-    assert set(pixels[~sound]) == {2 if outlier > 0 else -1}
+    [value] = set(pixels[~sound])
+    assert 2 < value < 16 if outlier > 0 else value == -1
+
+
+def test_small_bright_objects_of_different_brightness_stay_different():
+    stored = np.random.default_rng(0).normal(100, 3, (2, 128, 128)).astype(np.uint16)
+    stored[0, 18:21, 18:21], stored[1, 18:21, 18:21] = 3000, 30_000
+    dim, bright = (image.max() for image in read_all(saved(*stored)))
+    assert bright > dim + 0.1
 
 
 def test_a_small_mark_on_a_flat_background_is_no_outlier():
