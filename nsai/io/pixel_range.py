@@ -17,7 +17,7 @@ from torch import Tensor
 from nsai.errors import UserError, require
 
 LIMITS = (-1.0, 2.0)
-"""How far scaled values go in proportion. A later image may pass the training images' 0 to 1 without losing anything."""
+"""How far scaled values go in proportion. A later image may pass the training images' 0 to 1 and lose nothing."""
 
 _LARGEST_EXCESS = 1e6
 _USUAL_WHITES = (1, 255, 65535)
@@ -85,7 +85,7 @@ class PixelRange:
         """Map stored values to float32, in which the range is 0 to 1. A given range clips.
 
         Under a measured range, values above `LIMITS` grow only by their logarithm, so that a hot pixel cannot swamp
-        the picture and small bright objects still differ. Those below, which are nearly always fill values, are clipped.
+        the picture and small bright objects still differ. Those below, mostly fill values, are clipped.
         """
         values = values.float() if values.element_size() < 4 or values.dtype == torch.float32 else values.double()
         scaled = (values - self.low) / (self.high - self.low)
