@@ -87,7 +87,15 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/rules.md", "docs/callbacks.md", "docs/devices.md", "docs/command-line.md", "docs/datasets.md"],
+    [
+        "README.md",
+        "docs/rules.md",
+        "docs/callbacks.md",
+        "docs/devices.md",
+        "docs/command-line.md",
+        "docs/datasets.md",
+        "docs/tables.md",
+    ],
 )
 def test_a_page_that_needs_no_files(follow, page):
     follow(page, ["--trainer.limit_train_batches=2"])

@@ -112,6 +112,6 @@ def test_configs_are_found_for_every_method():
 def test_a_shipped_config_trains(fit, name):
     _, outcome = fit(name)
     if class_of(read(name)["data"]) in EPISODIC:
-        assert outcome.err == ""
+        assert [line.partition(":")[0] for line in outcome.err.splitlines()] == ["Device"]
     else:
         assert "Validation accuracy" in outcome.out

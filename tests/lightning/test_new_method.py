@@ -48,7 +48,7 @@ class Line(Learner):
 
     def __init__(self, lr: float = 0.2):
         super().__init__(lr, weight_decay=0, warmup=0)
-        self.metrics = RatioMetric(["accuracy"])
+        self.metrics = RatioMetric({"accuracy": "points"})
 
     def build_layers(self, spec):
         self.layer = nn.Linear(spec.features, 1)

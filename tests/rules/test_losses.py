@@ -158,7 +158,7 @@ def test_amplification_pushes_every_derived_fact_down():
 @pytest.mark.parametrize("labels", [1, 40])
 def test_the_prior_pulls_weights_back_to_the_experts_and_fades_with_more_labels(labels):
     model, cases = chain()
-    progress = START._replace(labels=labels)
+    progress = START._replace(labelled_cases=labels)
     assert loss_of(model, cases, progress, prior=2.0) == 0
     model.engine.weights.logits.data += torch.tensor([0.5, -1.0])
     loss = loss_of(model, cases, progress, prior=2.0)
@@ -173,7 +173,7 @@ def test_consistency_teaches_the_residual_the_sharpened_answer_of_unlabelled_cas
     scores = class_scores(model) + residuals
     targets = F.normalize(scores.detach().softmax(dim=1) ** 2, p=1)
     expected = F.cross_entropy(scores[:1], torch.tensor([0])) + 3 * ramp * F.cross_entropy(residuals[1:], targets[1:])
-    found = loss_of(model, cases, START._replace(share=share), consistency=3.0)
+    found = loss_of(model, cases, START._replace(share_done=share), consistency=3.0)
     assert_same_value_and_gradients(found, expected, model)
 
 
@@ -181,7 +181,7 @@ def test_with_no_residual_consistency_sharpens_the_rules_own_answer():
     model, cases = chain()
     *_, alarm = chain_confidences(model)
     targets = (alarm**2 / (alarm**2 + (1 - alarm) ** 2)).detach()
-    found = loss_of(model, cases, START._replace(share=1.0, pretrained=True), consistency=3.0)
+    found = loss_of(model, cases, START._replace(share_done=1.0, pretrained=True), consistency=3.0)
     assert_same_value_and_gradients(found, 3 * F.binary_cross_entropy(alarm, targets), model)
 
 
@@ -196,14 +196,14 @@ def test_after_pretraining_network_and_rules_teach_each_other():
         + F.cross_entropy(by_rules[1:], network_answers[1:])
         + 3 * F.cross_entropy(residuals[1:], targets[1:])
     )
-    found = loss_of(model, cases, START._replace(share=1.0, pretrained=True), consistency=3.0)
+    found = loss_of(model, cases, START._replace(share_done=1.0, pretrained=True), consistency=3.0)
     assert_same_value_and_gradients(found, expected, model)
 
 
 def test_the_student_has_dropout_and_its_teacher_has_none():
     model, cases = classes(dropout=1 - 1e-6)  # every feature is dropped, which leaves the bias of 0
     cases.labels.fill_(NAN)
-    loss = loss_of(model, cases, START._replace(share=1.0), consistency=1.0)
+    loss = loss_of(model, cases, START._replace(share_done=1.0), consistency=1.0)
     targets = (2 * (class_scores(model) + network_logits(model))).softmax(dim=1)
     assert loss.item() == pytest.approx(math.log(2))
     assert_close(torch.autograd.grad(loss, model.perception.head.bias)[0], (0.5 - targets).mean(dim=0))

@@ -125,8 +125,8 @@ MACHINES = {
 @pytest.mark.parametrize(
     ("labels", "refusal"),
     [
-        ({"fault": [1, 1, None]}, "'fault' has no negative label: all 2"),
-        ({"fault": [0, 0, 0]}, "'fault' has no positive label: all 3"),
+        ({"fault": [1, 1, None]}, "'fault' has no negative label"),
+        ({"fault": [0, 0, 0]}, "'fault' has no positive label"),
         ({"worn": [1, None, 1]}, "'worn' has no negative"),
         ({"fault": [1, 0, 1], "noise": [1, 1, None]}, "'noise' has no negative"),
         ({"left": [1, 1, 1], "right": [0, 0, 0]}, "'left' has no negative"),

@@ -39,7 +39,7 @@ def input_keys(table: Table, inputs: InputColumns) -> Inputs:
     inputs.require_in(table)
     if inputs.features:
         hashed = [table.convert(name, lambda cell: hash(cell) % 2**53) for name in inputs.features]  # exact in float64
-        return [[key] for key in content_keys(torch.from_numpy(np.stack(hashed, axis=1)))]
+        return [[key] for key in content_keys(torch.from_numpy(np.stack(hashed, axis=1).astype(np.int64)))]
     if inputs.image:
         names, folder = table.text(inputs.image), table.path.parent
         keys = {name: _file_key(listed_file(folder, name)) for name in set(names)}
