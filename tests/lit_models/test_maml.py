@@ -20,10 +20,9 @@ def test_without_learn2learn_the_remedy_is_named(nsai, monkeypatch):
 
 
 @needs_learn2learn
-def test_the_gradient_passes_through_the_inner_step(monkeypatch):
+def test_the_gradient_passes_through_the_inner_step():
     model, images = MamlLearner(nn.Identity(), way=2, inner_lr=0.5), torch.rand(2, 3, 1, 2, 2)
     model.build(FewShotSpec(image_shape=(1, 2, 2)))
-    monkeypatch.setattr(model, "log_sparsely", lambda loss: None)
     start = list(model.parameters())
     ours = torch.autograd.grad(model.episode_loss(Episode(images, torch.arange(2), shot=1))["loss"], start)
 

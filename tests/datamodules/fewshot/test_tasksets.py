@@ -20,11 +20,12 @@ def taskset(digits, each=5):
 
 
 def test_each_row_of_an_episode_is_one_class_and_episodes_repeat():
-    data, digits = Tasksets(taskset(range(5)), taskset(range(5, 10)), shot=2, episodes=4), digit_set()
+    twins = [Tasksets(taskset(range(5)), taskset(range(5, 10)), shot=2, episodes=4) for _ in range(2)]
+    digits = digit_set()
     digit_of = {
         image.numpy().tobytes(): int(label) for image, label in zip(digits.images / 255, digits.labels, strict=True)
     }
-    first, again = (torch.stack([episode.images for episode in data.train_dataloader()]) for _ in range(2))
+    first, again = (torch.stack([episode.images for episode in data.train_dataloader()]) for data in twins)
     assert first.shape == (4, 3, 5, 1, 8, 8)
     assert all(len({digit_of[image.numpy().tobytes()] for image in row}) == 1 for row in first.flatten(0, 1))
     assert torch.equal(first, again)
