@@ -62,6 +62,22 @@ def compile_diagram(program: GroundProgram, roots: Sequence[int], max_nodes: int
         return search.result()
 
 
+def join_diagrams(diagrams: Sequence[Diagram]) -> Diagram:
+    """Make one diagram of those of several programs. Its outcomes and its roots are theirs, in the same order."""
+    shifted = []
+    nodes = columns = choices = 0
+    for diagram in diagrams:
+        numbers = np.arange(len(diagram.heights))
+        numbers[TRUE + 1 :] += nodes  # all share the two terminal nodes
+        heights = diagram.heights[TRUE + 1 :] if shifted else diagram.heights
+        edges = numbers[diagram.sources], numbers[diagram.targets], diagram.columns + columns
+        shifted.append(Diagram(*edges, heights, numbers[diagram.roots], diagram.choices + choices))
+        nodes += diagram.node_count - 1
+        columns += len(diagram.choices)
+        choices += int(diagram.choices.max(initial=-1)) + 1
+    return Diagram(*map(np.concatenate, zip(*shifted, strict=True)))
+
+
 def _search_orders(program: GroundProgram, roots: Sequence[int], max_nodes: int) -> Diagram | None:
     components = program.components(roots)
     orders = candidate_orders(program, components, roots)

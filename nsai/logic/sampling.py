@@ -5,13 +5,15 @@ An atom's truth in many worlds is the bits of one Python integer, so that each r
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nsai.logic.boolean import Valuation
 from nsai.logic.ground import Component, GroundProgram
+
+Counts = TypeVar("Counts", bound=Any)  # arrays or tensors
 
 SAMPLES = 100_000
 
@@ -76,9 +78,8 @@ class Sampler:
                 samples = min(self._worlds_at_once, self._samples - done)
                 counts[rows] += self._count(probabilities[rows], samples, generator)
         hits, accepted = counts[:, :-1], counts[:, -1:]
-        smoothed = (hits + 1) / (accepted + 2)
         with np.errstate(divide="ignore", invalid="ignore"):
-            return Estimate(hits / accepted, np.sqrt(smoothed * (1 - smoothed) / accepted), accepted[:, 0])
+            return Estimate(hits / accepted, standard_error(hits, accepted), accepted[:, 0])
 
     def _count(
         self, probabilities: NDArray[np.floating], samples: int, generator: np.random.Generator
@@ -105,6 +106,12 @@ class Sampler:
             packed = np.frombuffer((worlds & accepted).to_bytes(byte_count, "little"), dtype=np.uint8)
             counts.append(np.bitwise_count(packed).reshape(len(probabilities), -1).sum(axis=1, dtype=np.int64))
         return np.stack(counts, axis=1)
+
+
+def standard_error(hits: Counts, trials: Counts) -> Counts:
+    """Give the standard error of ``hits / trials``. Laplace's smoothing keeps it above 0 where all trials agree."""
+    smoothed = (hits + 1) / (trials + 2)
+    return (smoothed * (1 - smoothed) / trials) ** 0.5
 
 
 def derive_all(program: GroundProgram, components: Sequence[Component], valuation: Valuation[int]) -> None:

@@ -11,24 +11,36 @@ class Semantics:
     """Says how the engine combines confidences.
 
     Args:
-        kind: ``product`` has a product for AND and a noisy-OR, and ``minmax`` has min and max. ``sigmoid`` is
-            the source article's update as it stands, which is not logic: it lets even observed facts decay.
+        kind: ``exact`` gives each fact's probability, where every input, weight and strength is an independent
+            chance. ``product`` has a product for AND and a noisy-OR, which count a shared premise twice, and
+            ``minmax`` has min and max. ``sigmoid`` is the source article's update as it stands, which is not logic:
+            it lets even observed facts decay.
         max_steps: The most iterations of a cycle; by default 1,000 more than the cycle has facts. For ``sigmoid``,
             the number of updates; by default 5.
         threshold: For ``sigmoid``, the confidence at which a premise counts neither for nor against its rule.
         alpha: For ``sigmoid``, the steepness of the match.
         damping: For ``sigmoid``, the share of each update that is taken.
+        max_nodes: For ``exact``, the budget of compilation, in nodes of a decision diagram. Past it, values are
+            sampled, and training takes its gradients from ``product``.
+        samples: How many worlds are then sampled for each case.
+        seed: The seed of those samples.
     """
 
-    kind: Literal["product", "minmax", "sigmoid"] = "product"
+    kind: Literal["exact", "product", "minmax", "sigmoid"] = "exact"
     max_steps: int | None = None
     threshold: float = 0.5
     alpha: float = 5.0
     damping: float = 0.3
+    max_nodes: int = 2_000_000
+    samples: int = 10_000
+    seed: int = 0
 
     def __post_init__(self) -> None:
         require(self.max_steps is None or self.max_steps > 0, f"max_steps must be at least 1, not {self.max_steps}.")
         require(0 < self.damping <= 1, f"damping must be above 0 and at most 1, not {self.damping}.")
+        require(0 <= self.max_nodes <= 10**9, f"max_nodes must be from 0 to 1,000,000,000, not {self.max_nodes}.")
+        require(self.samples > 0, f"samples must be at least 1, not {self.samples}.")
+        require(self.seed >= 0, f"seed must be at least 0, not {self.seed}.")
 
 
 @dataclass(frozen=True)

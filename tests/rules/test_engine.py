@@ -257,7 +257,7 @@ def test_a_stratum_in_parts_gives_the_same_values_and_gradients(monkeypatch):
         monkeypatch.setattr("nsai.rules.engine.circuit._RULES_PER_LAYER", rules_per_layer)
         values, engine = inputs_for(base, [dict.fromkeys(INPUTS, 0.7)]).requires_grad_(), RuleEngine(base)
         (confidences := engine(values).confidences).sum().backward()
-        found.append((len(engine._circuits[values.device].layers), confidences, values.grad))
+        found.append((len(next(iter(engine._circuits.values())).layers), confidences, values.grad))
     assert found[0][0] < found[1][0]
     torch.testing.assert_close(found[0][1:], found[1][1:])
 

@@ -26,7 +26,7 @@ So the backward pass gathers and sums just as the forward pass does, and never h
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import Literal, NamedTuple
 
 import torch
@@ -63,6 +63,7 @@ class Circuit(NamedTuple):
         rule_rows: The rules' rows in the gradient table, in the order of their weights.
         input_facts: The positions of the facts that are not derived.
         input_readers: For each of those facts, the rows of the gradient table that add up to its gradient.
+        parameters: If some rules are left out, the positions of the weights and of the strengths of the others.
     """
 
     layers: list[Layer]
@@ -71,9 +72,13 @@ class Circuit(NamedTuple):
     rule_rows: slice
     input_facts: Tensor
     input_readers: Bags
+    parameters: tuple[Tensor, Tensor] | None
 
 
-def build_circuit(base: RuleBase, weights: Weights, minmax: bool, device: torch.device) -> Circuit:
+@torch.inference_mode(False)  # autograd cannot save an index that was made in inference mode
+def build_circuit(
+    base: RuleBase, weights: Weights, minmax: bool, device: torch.device, left_out: Set[int] = frozenset()
+) -> Circuit:
     """Compile a rule base for one device.
 
     Args:
@@ -81,8 +86,9 @@ def build_circuit(base: RuleBase, weights: Weights, minmax: bool, device: torch.
         weights: Says which rules have weights and which premises have strengths. Their values are not read.
         minmax: Whether AND and OR are min and max, rather than the product and the noisy-OR.
         device: Where the circuit's index tensors go.
+        left_out: Derived facts that stay false, because they are computed elsewhere. No other may depend on them.
     """
-    return _CircuitBuilder(base, weights, minmax, device).build()
+    return _CircuitBuilder(base, weights, minmax, device, left_out).build()
 
 
 class _CircuitBuilder:
@@ -91,8 +97,10 @@ class _CircuitBuilder:
     That is also the order of `Weights.rules` and `Weights.edges`, so each gate's parameters are the next slice.
     """
 
-    def __init__(self, base: RuleBase, weights: Weights, minmax: bool, device: torch.device) -> None:
+    def __init__(self, base: RuleBase, weights: Weights, minmax: bool, device: torch.device, left_out: Set[int]) -> None:
         self._base = base
+        self._left_out = left_out
+        self._rules_left_out = {rule for fact in left_out for rule in base.supports.get(fact, ())}
         self._weights = weights
         self._minmax = minmax
         self._device = device
@@ -111,7 +119,7 @@ class _CircuitBuilder:
         self._value_row_count = self._first_scratch_row
 
         # The layout of the gradient table.
-        self._rule_rows = slice(fact_count, fact_count + len(weights.rules))
+        self._rule_rows = slice(fact_count, fact_count + len(weights.rules) - len(self._rules_left_out))
         self._gradient_row_count = self._rule_rows.stop
 
         # The readers of each row of the value table. The lists grow as later gates are added, and `_output_readers`
@@ -124,7 +132,7 @@ class _CircuitBuilder:
         # A fact that no rule concludes has its value from the start, so it can be negated at once.
         self._add_negation_layer([fact for fact in self._negation_rows if not base.supports.get(fact)])
         for stratum in base.strata:
-            for part in _split_stratum(base, stratum):
+            for part in _split_stratum(base, stratum, self._left_out):
                 self._add_rule_layer(part)
                 self._add_negation_layer([fact for fact in part.facts if fact in self._negation_rows])
         for gate, readers in self._output_readers.items():
@@ -137,7 +145,13 @@ class _CircuitBuilder:
             rule_rows=self._rule_rows,
             input_facts=index_tensor(input_facts, self._device),
             input_readers=Bags([self._row_readers[fact] for fact in input_facts], self._device),
+            parameters=self._parameters() if self._rules_left_out else None,
         )
+
+    def _parameters(self) -> tuple[Tensor, Tensor]:
+        weights = [place for place, rule in enumerate(self._weights.rules) if rule not in self._rules_left_out]
+        strengths = [place for place, edge in enumerate(self._weights.edges) if edge.rule not in self._rules_left_out]
+        return index_tensor(weights, self._device), index_tensor(strengths, self._device)
 
     def _add_negation_layer(self, facts: list[int]) -> None:
         if not facts:
@@ -228,6 +242,7 @@ class _CircuitBuilder:
         else:
             connective = connectives.noisy_or
         gate = self._add_gate(Conclusion, groups, stratum.facts, connective)
+        gate.rules = index_tensor(list(bodies), self._device)
         if any(self._weights.is_weighted(rule) for rule in bodies):
             gate.parameters = slice(self._next_weight, self._next_weight + len(bodies))
         self._next_weight += len(bodies)
@@ -279,15 +294,15 @@ def _single_items(rows: Sequence[int]) -> list[_Item]:
     return [[row] for row in rows]
 
 
-def _split_stratum(base: RuleBase, stratum: Stratum) -> Iterator[Stratum]:
+def _split_stratum(base: RuleBase, stratum: Stratum, left_out: Set[int]) -> Iterator[Stratum]:
     """Split a large stratum into parts whose values stay in a processor's cache. A cyclic one has to stay whole.
 
-    Facts with no rule are left out, because their rows are false already.
+    Facts with no rule are left out too, because their rows are false already.
     """
     parts = defaultdict(list)
     rules_so_far = 0
     for fact in stratum.facts:
-        if base.supports[fact]:
+        if base.supports[fact] and fact not in left_out:
             parts[0 if stratum.cyclic else rules_so_far // _RULES_PER_LAYER].append(fact)
             rules_so_far += len(base.supports[fact])
     for facts in parts.values():

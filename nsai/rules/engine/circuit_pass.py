@@ -55,6 +55,10 @@ class CircuitPass:
         """
         if torch.compiler.is_compiling():  # it cannot trace the closures that the gates keep for their derivatives
             return torch.compiler.disable(self.__call__)(inputs, log_weights, strengths)
+        if self._circuit.parameters is not None:
+            weight_positions, strength_positions = self._circuit.parameters
+            log_weights = log_weights.index_select(0, weight_positions)
+            strengths = strengths.index_select(0, strength_positions)
         # Weights and strengths are parts of one tensor, so either both require gradients or neither does.
         self._needs_backward = torch.is_grad_enabled() and (inputs.requires_grad or log_weights.requires_grad)
         if self._needs_backward:

@@ -48,6 +48,7 @@ class Gate:
         cyclic: Whether the gate is in a cycle, so that its pullback is called many times.
         gradient_rows: The rows of the gradient table that take the gradients of its items.
         readers: For each output, the rows of the gradient table that add up to the output's gradient.
+        rules: For a `Conclusion`, the position in the file of each item's rule.
     """
 
     items: Bags
@@ -58,6 +59,7 @@ class Gate:
     cyclic: bool = False
     gradient_rows: slice = field(init=False)
     readers: Bags = field(init=False)
+    rules: Tensor = field(init=False)
 
     def __call__(self, state: PassState) -> Pullback:
         """Write the gate's outputs into the value table, and return the pullback of this evaluation."""

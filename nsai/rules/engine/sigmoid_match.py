@@ -26,6 +26,7 @@ class SigmoidMatch(Indices):
     premise_facts: Tensor  # [edges]
     negated: Tensor  # [edges], 1 for a negated premise
     rule_of_edge: Tensor  # [edges], as a position in `Weights.rules`
+    rules: Tensor  # [rules], their positions in the file
     conclusions: Tensor  # [rules]
     spare: Tensor  # [rules]
     derived_facts: Tensor
@@ -41,6 +42,7 @@ class SigmoidMatch(Indices):
             premise_facts=[base.premises[rule][premise][0] for rule, premise in edges],
             negated=[base.premises[rule][premise][1] for rule, premise in edges],
             rule_of_edge=[position[edge.rule] for edge in edges],
+            rules=rules,
             conclusions=[base.index[base.rules[rule].conclusion] for rule in rules],
             spare=[len(base.premises[rule]) - base.rules[rule].needed for rule in rules],
             derived_facts=list(base.supports),

@@ -1,5 +1,6 @@
 """Finds the errors in a rule file whose entries are each well formed, and what is only worth a note."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -8,10 +9,16 @@ from nsai.errors import sentence, suggestion
 from nsai.io.documents import Place
 from nsai.rules.language.conditions import Condition
 from nsai.rules.language.rulebase import RuleBase
-from nsai.rules.language.schema import Exclusive, Fact, Premise, Rule
+from nsai.rules.language.schema import Constraint, Exclusive, Fact, Premise, Rule
 
 _MAX_COMPARISONS = 100_000  # for spelling suggestions, each of which compares a name with all the ids
 _CYCLE_FACTS_SHOWN = 8
+# An argument such as X, Child, _ or ?x, or a lone x, y or z. YAML cuts `[parent(X,Y)]` into "parent(X" and "Y)".
+_VARIABLE = re.compile(r"(?:\w\(|,|^(?=\w+\)$))\s*([A-Z_?]\w*|[xyz])\s*(?=[,)]|$)")
+_NO_VARIABLES = (
+    "A rule file has no variables: each name is one plain fact, with one value for each row. "
+    "For rules with variables, write a logic program (`nsai logic run`)."
+)
 
 
 class Finding(NamedTuple):
@@ -23,7 +30,7 @@ class Finding(NamedTuple):
 
 
 def reference_errors(
-    facts: Mapping[int, Fact], rules: Mapping[int, Rule], groups: Mapping[int, Exclusive]
+    facts: Mapping[int, Fact], rules: Mapping[int, Rule], groups: Mapping[int, Exclusive], constraints: Mapping[int, Constraint],
 ) -> Iterator[Finding]:
     """Check all that needs no `RuleBase`: that ids are unique, that named facts exist, and each entry in itself.
 
@@ -38,6 +45,10 @@ def reference_errors(
     for position, rule in rules.items():
         yield from _rule_errors(("rules", position), rule, known)
     yield from _group_errors(groups, known)
+    yield from _repeated_ids("constraints", constraints, taken=set())
+    for position, constraint in constraints.items():
+        yield from _constraint_errors(("constraints", position), constraint, known)
+    yield from _variable_note(rules)
 
 
 def structure_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
@@ -69,10 +80,10 @@ class _KnownFacts:
         yield Finding(place, f"unknown fact {name!r}.{remedy}")
 
 
-def _repeated_ids(section: str, entries: Mapping[int, Fact | Rule | Exclusive], taken: set[str]) -> Iterator[Finding]:
+def _repeated_ids(section: str, entries: Mapping[int, Fact | Rule | Exclusive | Constraint], taken: set[str]) -> Iterator[Finding]:
     for position, entry in entries.items():
         # Facts and groups name columns, and columns match in any case.
-        key = entry.id if section == "rules" else entry.id.casefold()
+        key = entry.id if section in {"rules", "constraints"} else entry.id.casefold()
         if key in taken:
             yield Finding((section, position, "id"), f"the id {entry.id!r} is already taken. Rename one.")
         taken.add(key)
@@ -109,6 +120,25 @@ def _rule_errors(place: Place, rule: Rule, known: _KnownFacts) -> Iterator[Findi
             yield Finding((*place, "premises"), message, is_error=False)
 
 
+def _constraint_errors(place: Place, constraint: Constraint, known: _KnownFacts) -> Iterator[Finding]:
+    for number, literal in enumerate(constraint.literals):
+        yield from known.check((*place, "never", number), literal.fact)
+    if (constraint.at_least or 0) > len(constraint.never):
+        message = f"`at_least` is {constraint.at_least} and `never` has {len(constraint.never)}, so it forbids nothing."
+        yield Finding((*place, "at_least"), message)
+
+
+def _variable_note(rules: Mapping[int, Rule]) -> Iterator[Finding]:
+    """Note the first rule in which two names share what looks like a variable. ``Temp(C)`` by itself is only a name."""
+    for position, rule in rules.items():
+        names = [name for name in dict.fromkeys([*rule.premises, rule.conclusion]) if "(" in name or ")" in name]
+        uses = Counter(variable for name in names for variable in dict.fromkeys(_VARIABLE.findall(name)))
+        for variable, count in uses.items():
+            if count > 1:
+                yield Finding(("rules", position), f"{variable} is not a variable. {_NO_VARIABLES}", is_error=False)
+                return
+
+
 def _group_errors(groups: Mapping[int, Exclusive], known: _KnownFacts) -> Iterator[Finding]:
     grouped: set[str] = set()
     for position, group in groups.items():
@@ -131,7 +161,7 @@ def _cycle_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
         shown = ", ".join(ids[fact] for fact in cycle[:_CYCLE_FACTS_SHOWN])
         if len(cycle) > _CYCLE_FACTS_SHOWN:
             shown += ", ..."
-        yield ids[cycle[0]], _note("facts", f"it is in a cycle ({shown}), where rules combine by max.")
+        yield ids[cycle[0]], _note("facts", f"it is in a cycle ({shown}), which never proves itself.")
         members = set(cycle)
         rules = [rule for fact in cycle for rule in base.supports[fact]]
         for rule in rules:
@@ -153,7 +183,9 @@ def _idle_rules(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     can_fire = _rules_that_can_fire(base)
     for number, rule in enumerate(base.rules):
         if base.index[rule.conclusion] not in base.supports:
-            yield rule.id, _note("rules", f"it has no effect: {rule.conclusion!r} has another `source`.")
+            if not base.binds_perception(rule):
+                message = f"it has no effect: {rule.conclusion!r} has another `source`. To bind it, use `constraints`."
+                yield rule.id, _note("rules", message)
         elif number not in can_fire:
             yield rule.id, _note("rules", "it can never fire.")
 
@@ -161,6 +193,7 @@ def _idle_rules(base: RuleBase) -> Iterator[tuple[str, Finding]]:
 def _idle_facts(base: RuleBase) -> Iterator[tuple[str, Finding]]:
     used = {fact for premises in base.premises for fact, _ in premises} | base.supports.keys()
     used |= {base.index[name] for group in base.exclusive for name in group.facts}
+    used |= {fact for prohibition in base.prohibitions for fact in prohibition.facts}
     for position, fact in enumerate(base.facts):
         if position not in used:
             yield fact.id, _note("facts", "it is unused: no rule names it.")

@@ -12,14 +12,15 @@ from nsai.errors import UserError, suggestion
 from nsai.io.documents import Document, Place, read_document
 from nsai.rules.language.checks import Finding, reference_errors, structure_findings
 from nsai.rules.language.rulebase import RuleBase
-from nsai.rules.language.schema import Exclusive, Fact, Rule, RuleFile
+from nsai.rules.language.schema import Constraint, Exclusive, Fact, Rule, RuleFile
 
 Entry = TypeVar("Entry", bound=BaseModel)
 
 log = logging.getLogger(__name__)
 
 _NOTES_SHOWN = 5
-_SECTIONS = {"facts": "fact", "rules": "rule", "exclusive": "group"}  # with what messages call an entry of each
+# The lists of a file, with what messages call an entry of each.
+_SECTIONS = {"facts": "fact", "rules": "rule", "exclusive": "group", "constraints": "constraint"}
 
 
 class Report(NamedTuple):
@@ -78,9 +79,10 @@ def check_rules(source: str | Path | Mapping[str, Any]) -> Report:
     facts = _validate_section(Fact, "facts", lists, findings)
     rules = _validate_section(Rule, "rules", lists, findings)
     groups = _validate_section(Exclusive, "exclusive", lists, findings)
-    findings += reference_errors(facts, rules, groups)
+    constraints = _validate_section(Constraint, "constraints", lists, findings)
+    findings += reference_errors(facts, rules, groups, constraints)
 
-    base = _sound_part(facts, rules, groups)
+    base = _sound_part(facts, rules, groups, constraints)
     has_every_rule = len(base.rules) == len(lists.get("rules", []))
     positions = {"facts": _positions(facts), "rules": _positions(rules), "exclusive": _positions(groups)}
     for name, finding in structure_findings(base):
@@ -141,13 +143,23 @@ def _reword(error: Mapping[str, Any], model: type[BaseModel], item: Any) -> str:
     return f"`{key}` {requirement}, not {str(error['input'])[:40]!r}."
 
 
-def _sound_part(facts: Mapping[int, Fact], rules: Mapping[int, Rule], groups: Mapping[int, Exclusive]) -> RuleBase:
-    """Make a rule base without the rules and groups that name unknown facts, so that its structure can be checked."""
+def _sound_part(
+    facts: Mapping[int, Fact],
+    rules: Mapping[int, Rule],
+    groups: Mapping[int, Exclusive],
+    constraints: Mapping[int, Constraint],
+) -> RuleBase:
+    """Make a rule base without the entries that name unknown facts, so that its structure can be checked."""
     facts_by_id = {fact.id: fact for fact in facts.values()}
     known = facts_by_id.keys()
     sound_rules = [rule for rule in rules.values() if known >= {rule.conclusion, *(fact for fact, _ in rule.literals)}]
     sound_groups = [group for group in groups.values() if known >= set(group.facts)]
-    return RuleBase(RuleFile(facts=list(facts_by_id.values()), rules=sound_rules, exclusive=sound_groups))
+    sound_constraints = [each for each in constraints.values() if known >= {fact for fact, _ in each.literals}]
+    return RuleBase(
+        RuleFile(
+            facts=list(facts_by_id.values()), rules=sound_rules, exclusive=sound_groups, constraints=sound_constraints
+        )
+    )
 
 
 def _positions(entries: Mapping[int, Fact | Rule | Exclusive]) -> dict[str, int]:

@@ -18,6 +18,22 @@ class Stratum(NamedTuple):
     cyclic: bool  # whether they also need each other, so that they must be iterated to a fixed point
 
 
+class Prohibition(NamedTuple):
+    """An integrity constraint: ``needed`` of its literals never hold together, ``unless`` a fact holds too."""
+
+    position: int  # in `RuleBase.prohibitions`
+    id: str
+    literals: list[tuple[int, bool]]  # the position of each one's fact, and whether it is negated
+    needed: int
+    unless: int | None
+
+    @property
+    def facts(self) -> list[int]:
+        """The positions of all facts that it names."""
+        named = [fact for fact, _ in self.literals]
+        return named if self.unless is None else [*named, self.unless]
+
+
 class RuleBase:
     """A checked rule file, in which facts and rules are known by their positions. Make one with `load_rules`.
 
@@ -59,6 +75,30 @@ class RuleBase:
         """List the facts in the premises of a fact's rules, each of them once."""
         used = (premise for rule in self.supports.get(fact, ()) for premise, _ in self.premises[rule])
         return list(dict.fromkeys(used))
+
+    @functools.cached_property
+    def input_groups(self) -> list[list[int]]:
+        """The facts of each exclusive group that is observed or perceived."""
+        groups = ([self.index[name] for name in group.facts] for group in self.exclusive)
+        return [group for group in groups if group[0] not in self.supports]
+
+    def binds_perception(self, rule: Rule) -> bool:
+        """Say whether a rule is a constraint. It cannot derive a perceived fact, but a certain hard rule binds it."""
+        if not rule.hard or self.facts[self.index[rule.conclusion]].source != "perception":
+            return False
+        return rule.weight == min(rule.premise_strengths) == 1
+
+    @functools.cached_property
+    def prohibitions(self) -> list[Prohibition]:
+        """The file's constraints, followed by the rules that bind perception."""
+        found: list[Prohibition] = []
+        for constraint in self.file.constraints:
+            literals = [(self.index[fact], negated) for fact, negated in constraint.literals]
+            found.append(Prohibition(len(found), constraint.id, literals, constraint.at_least or len(literals), None))
+        for rule, premises in zip(self.rules, self.premises, strict=True):
+            if self.binds_perception(rule):
+                found.append(Prohibition(len(found), rule.id, premises, rule.needed, self.index[rule.conclusion]))
+        return found
 
     @functools.cached_property
     def final(self) -> list[int]:

@@ -89,6 +89,19 @@ class Exclusive(_Entry):
     facts: list[Id] = Field(min_length=2)
 
 
+class Constraint(_Entry):
+    """Facts that never hold together. Every confidence is conditioned on that."""
+
+    id: Id
+    never: list[Id] = Field(min_length=1, description='Fact ids, which may be negated: [dog, "not animal"].')
+    at_least: int | None = Field(default=None, ge=1, description="How many of them are too many; by default, all.")
+
+    @property
+    def literals(self) -> list[Premise]:
+        """The entries of ``never``, each parsed into its fact and whether it is negated."""
+        return list(map(Premise.parse, self.never))
+
+
 class RuleFile(_Entry):
     """An nsai rule file."""
 
@@ -97,3 +110,4 @@ class RuleFile(_Entry):
     facts: list[Fact]
     rules: list[Rule]
     exclusive: list[Exclusive] = []
+    constraints: list[Constraint] = []
