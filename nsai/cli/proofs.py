@@ -11,7 +11,7 @@ from typing import Any
 
 from nsai.cli.streams import CommandParser
 from nsai.errors import UserError, require
-from nsai.io.text import read_json_lines, read_lines
+from nsai.io.text import ENCODING_HELP, assume_encoding, read_json_lines, read_lines
 from nsai.proofs.formats.entailmentbank import Bank
 from nsai.proofs.formats.records import drawn_prediction
 from nsai.proofs.scoring.judges import NamedJudge
@@ -32,7 +32,10 @@ def run(arguments: Sequence[str]) -> None:
     tree = commands.add_parser("tree", help=_tree.__doc__, description=_tree.__doc__)
     tree.add_argument("predictions", type=Path, help="from `nsai predict`")
     tree.set_defaults(action=_tree)
+    for command in (score, tree):
+        command.add_argument("--encoding", help=ENCODING_HELP)
     options = parser.parse_args(arguments)
+    assume_encoding(options.encoding)
     options.action(options)
 
 
@@ -44,10 +47,11 @@ def _score(options: argparse.Namespace) -> None:
     references = [problem.reference for problem in problems if problem.reference]
     judge = NamedJudge(options.judge)
     means = _mean_scores(score_trees(predictions, references, judge))
-    print(json.dumps(means | {"judge": judge.name}))
+    print(json.dumps(means | {"judge": judge.name, "trees": len(references)}))
     baseline = _mean_scores(score_trees([one_step(problem) for problem in problems], references, judge))
     floor = baseline["overall_all_correct"]
-    print(f"One step from all sentences scores {floor:.1%} overall, by the {judge.name} judge.", file=sys.stderr)
+    rests_on = f"by the {judge.name} judge ({len(references)} trees)"
+    print(f"One step from all sentences scores {floor:.1%} overall, {rests_on}.", file=sys.stderr)
 
 
 def _mean_scores(scores: Sequence[TreeScore]) -> dict[str, float]:

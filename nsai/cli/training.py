@@ -15,6 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch.optim import Optimizer
 
 from nsai.callbacks import PredictionWriter, RunCheckpoints, SafeCheckpointIO
+from nsai.callbacks.counts import logged_counts
 from nsai.callbacks.trainer_state import tests_everything
 from nsai.cli.console import set_up_console
 from nsai.cli.layers import Layers
@@ -30,6 +31,7 @@ from nsai.errors import UserError, require, sentence
 from nsai.io.checkpoints import read_checkpoint
 from nsai.io.outline import printable_lines
 from nsai.io.paths import as_path
+from nsai.io.text import ENCODING_HELP, assume_encoding
 from nsai.io.trust import foreign_classes, only_trusted_imports
 from nsai.lit_models import Learner
 from nsai.lit_models.precision import fastest_precision
@@ -117,6 +119,7 @@ class TrainingCLI(LightningCLI):
         parser.add_argument(
             "--import_from", type=list[str], default=[], help="A further folder of your Python modules."
         )
+        parser.add_argument("--encoding", type=str | None, help=f"The encoding: {ENCODING_HELP}.")
         if self._command == "fit":
             parser.add_optimizer_args((Optimizer,))
             parser.add_lr_scheduler_args(LRSchedulerTypeTuple)
@@ -140,6 +143,7 @@ class TrainingCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         """Keep the settings as plain values, for the run folder and the checkpoints."""
         settings = self.config[self._command]
+        assume_encoding(settings.encoding)
         require(settings.get("data") is not None, "The config has no `data:` section. See `nsai configs`.")
         self._settings = as_parsed(yaml.safe_load(self._command_parser.dump(settings, skip_unset=False)), settings)
         self._settings.pop("ckpt_path", None)
@@ -219,7 +223,10 @@ class TrainingCLI(LightningCLI):
         scores = self._shown(self.trainer.test(**arguments, verbose=False), verbose)
         if self.trainer.is_global_zero and self.model.run_folder and tests_everything(self.trainer):
             conditions = {f"test/{name}": value for name, value in self.model.conditions().items()}
-            write_test_metrics(self.model.run_folder, {**scores, **conditions})
+            setup = {"ckpt_path": self._layers.checkpoint, "trainer.precision": self.trainer.precision}
+            setup |= {section: self._settings[section] for section in ("model", "data")}
+            counts = logged_counts(self.trainer.callback_metrics)
+            write_test_metrics(self.model.run_folder, {**scores, **conditions}, counts, setup)
 
     @stoppable()
     def predict(self, **arguments: Any) -> None:
@@ -229,7 +236,7 @@ class TrainingCLI(LightningCLI):
         """Print the scores here, since Lightning's own table would follow the progress bar to standard error."""
         require(any(results), "Nothing was scored. Check --trainer.limit_val_batches and limit_test_batches.")
         if verbose and self.trainer.is_global_zero:
-            print(score_lines(results[0]))
+            print(score_lines(results[0], logged_counts(self.trainer.callback_metrics)))
         return results[0]
 
 

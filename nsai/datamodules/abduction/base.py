@@ -112,9 +112,12 @@ class AbductionData(Data):
 
         return self.shuffled(len(examples), self._batch_size_for(examples), lambda ids: map(batch, ids))
 
-    def val_dataloader(self) -> Batches[Batch]:
-        """Return this rank's validation batches."""
-        return self.in_order("val")
+    def val_dataloader(self) -> Batches[Batch] | list[Batch]:
+        """Return this rank's validation batches. Training goes without them if no example is held out."""
+        if len(self.examples("val")):
+            return self.in_order("val")
+        require(not self.trainer or self.trainer.state.fn == "fit", "No example is held out. Set --data.val.")
+        return []
 
     def test_dataloader(self) -> Batches[Batch]:
         """Return this rank's test batches."""
@@ -135,7 +138,8 @@ class AbductionData(Data):
 
     def manifest(self, path: Path) -> Manifest:
         """Open a user's list of examples."""
-        return Manifest(path, self._reasoner, self.table, self.symbol_image, self._features)
+        trained = self._spec.columns if self._spec else None
+        return Manifest(path, self._reasoner, self.table, self.symbol_image, self._features, trained)
 
     def batches_from(self, path: Path) -> Iterator[Batch]:
         """Read a list of examples, an image or a folder of images."""
