@@ -79,7 +79,7 @@ class TrainingStages(Callback):
         learner, device = cast(RuleFollower, pl_module), pl_module.device
         model = learner.model
         rules = model.engine.rules
-        as_written = RuleEngine(rules, model.engine.semantics).to(device)
+        as_written = RuleEngine(rules, model.engine.semantics, perceived=model.perceived.ids).to(device)
         counts = torch.zeros(5, len(rules.rules), dtype=torch.long, device=device)
         with evaluating(model), trainer.precision_plugin.forward_context():
             for cases in _training_cases(trainer, learner):

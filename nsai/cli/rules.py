@@ -51,7 +51,10 @@ def _parser() -> argparse.ArgumentParser:
     running.add_argument("table", type=Path, help="a CSV, TSV, Excel or Parquet file")
     running.add_argument("--tree", action="store_true", help="print readable trees in place of JSON")
     running.add_argument("--no-evidence", action="store_true", help="print only the facts")
-    running.add_argument("--semantics", choices=["product", "minmax", "sigmoid"], default="product")
+    running.add_argument("--semantics", choices=["exact", "product", "minmax", "sigmoid"], default=Semantics.kind)
+    running.add_argument("--max_nodes", type=int, default=Semantics.max_nodes, help="the budget of compilation")
+    running.add_argument("--samples", type=int, default=Semantics.samples, help="the worlds to sample past it, per row")
+    running.add_argument("--seed", type=int, default=Semantics.seed, help="the seed of those samples")
     running.add_argument("--max_steps", type=int, help="the most iterations of a cycle")
     running.add_argument("--columns", help="for a table with no header, their names with commas between")
     running.add_argument("--id_column", default="id", help="the column that names each row, if the table has it")
@@ -95,7 +98,9 @@ def _run(options: argparse.Namespace) -> None:
     table_format = TableFormat(
         options.encoding, options.delimiter, options.decimal, columns, options.sheet, options.date_format
     )
-    semantics = Semantics(options.semantics, options.max_steps)
+    semantics = Semantics(
+        options.semantics, options.max_steps, max_nodes=options.max_nodes, samples=options.samples, seed=options.seed
+    )
     with_evidence = options.tree or not options.no_evidence
     rules = load_rules(options.rules)
     records = run_rules(rules, options.table, table_format, semantics, with_evidence, options.id_column)
@@ -154,6 +159,10 @@ def _as_tree(record: dict[str, Any], row_number: int) -> str:
         heading = f"Row {json.dumps(record.get('id', row_number), ensure_ascii=False)}"
         heading += f", line {record['line']}" if "line" in record else ""
     explanation = record.get("explanation", record)
+    if explanation.get("standard_errors"):
+        heading += "  (sampled)"
+    if violated := explanation.get("violated"):
+        heading += f"  (violates {', '.join(violated)})"
     return f"{printable(heading)}\n{evidence_tree(explanation['evidence'])}\n\n"
 
 

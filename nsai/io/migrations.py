@@ -20,6 +20,7 @@ def _to_format_2(checkpoint: dict[str, Any], saved: dict[str, Any]) -> None:
         layout = saved.pop("layout")
         spec = {"perceived": layout["perceived"], "conclusions": layout["conclusions"]}
         spec["encoding"], saved["residual"] = preprocessing.get("encoding"), layout["residual"]
+        saved["semantics"] = checkpoint["hyper_parameters"]["semantics"]
     elif "image_shape" in saved:
         spec = {key: saved.pop(key) for key in ("image_shape", "classes")}
         weights = checkpoint["state_dict"].items()

@@ -39,6 +39,7 @@ from nsai.rules.tables.items import cases_of_items, describe_items
 
 _ENCODER = "model.perception.encoder"
 _MOST_UNDETERMINED = 0.05  # the share of cases past which the user is told
+_UNSTATED = Semantics()  # known by its identity, so that a checkpoint's own semantics can take its place
 
 
 class RuleLearner(Learner):
@@ -50,7 +51,7 @@ class RuleLearner(Learner):
             model on the features.
         residual: Whether the network may also shift the conclusions directly, to make up for missing rules.
         dropout: The share of the encoder's features to drop in training.
-        semantics: How confidences combine.
+        semantics: How confidences combine. By default as in the checkpoint, or else exactly.
         learning: What training may change in the rules.
         penalties: The terms of the loss beside the labels.
         calibrate: Whether validation data may move the decision thresholds.
@@ -78,7 +79,7 @@ class RuleLearner(Learner):
         encoder: nn.Module | None = None,
         residual: bool = False,
         dropout: float = 0.0,
-        semantics: Semantics = Semantics(),
+        semantics: Semantics = _UNSTATED,
         learning: Learning = Learning(),
         penalties: Penalties = Penalties(),
         calibrate: bool = True,
@@ -94,6 +95,7 @@ class RuleLearner(Learner):
         self.rules = None if rules is None else load_rules(rules)
         self.semantics, self.learning, self.penalties, self.calibrate = semantics, learning, penalties, calibrate
         self.residual, self.dropout, self.rule_lr = residual, dropout, rule_lr
+        self._takes_saved_semantics = semantics is _UNSTATED
         self.stage: Stage = JOINT
         self.calibration = Calibration()
         self._unscored: list[Outcome] = []
@@ -268,7 +270,9 @@ class RuleLearner(Learner):
     def on_predict_start(self) -> None:
         """Prepare to explain with the weights as they now are."""
         super().on_predict_start()
-        self._explainer = Explainer(self.binding, self.model.engine.weights.exported()) if self.explains else None
+        engine = self.model.engine
+        if self.explains:
+            self._explainer = Explainer(self.binding, engine.weights.exported(), engine.is_constrained)
 
     def on_predict_end(self) -> None:
         """Drop the explainer, whose weights would go stale."""
@@ -288,6 +292,7 @@ class RuleLearner(Learner):
         checkpoint[KEY].update(
             rules=model.engine.rules.as_json,  # one string loads many times faster than its dicts
             learning=model.engine.learning and asdict(model.engine.learning),
+            semantics=asdict(model.engine.semantics),
             residual=model.layout.residual,
             width=model.perception.width if model.perception else 0,
         )
@@ -297,6 +302,11 @@ class RuleLearner(Learner):
     def build_from(self, checkpoint: dict[str, Any]) -> None:
         """Build the checkpoint's model. With edited rules, those that are unchanged keep what they learned."""
         saved = checkpoint[KEY]
+        if self._takes_saved_semantics and (semantics := Semantics(**saved["semantics"])) != self.semantics:
+            self.semantics = semantics
+            self.hparams.update(semantics=asdict(semantics))
+            if self._resuming:  # the model is built by now
+                self.build_layers(self.spec)
         rules = self.rules or (self.spec.rules if self._resuming else written_rules(checkpoint))
         unchanged = rules.as_json == saved["rules"] and asdict(self.learning) == saved["learning"]
         if self._resuming:

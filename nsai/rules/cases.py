@@ -3,7 +3,9 @@
 import math
 from typing import NamedTuple, Self, TypedDict
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from nsai.rules.engine.inference import Inference
@@ -20,6 +22,7 @@ class Cases(NamedTuple):
     names: list[str | int]  # the user's own ids
     cells: dict[str, list[str]]  # the text of each column that the rules read
     unknowns: bool | None = None  # whether any observed fact is unknown, noted before they left the host
+    graded: NDArray[np.bool_] | None = None  # [facts], likewise, those observed anywhere between 0 and 1
 
     @classmethod
     def of(cls, observed: Tensor, inputs: Tensor | list[str] | None = None) -> Self:
@@ -49,9 +52,10 @@ class Cases(NamedTuple):
         )
 
     def to(self, device: torch.device) -> Self:
-        """Move the tensors to a device. Unknowns are looked for first, so that no step has to wait for the device."""
+        """Move the tensors to a device. The facts are looked at first, so that no step has to wait for the device."""
         unknowns = math.isnan(self.observed.sum()) if self.unknowns is None else self.unknowns
-        return self._replace(**tensor_fields_on(self, device), unknowns=unknowns)  # type: ignore[arg-type]
+        graded = (self.observed.detach().frac() > 0).any(dim=0).cpu().numpy() if self.graded is None else self.graded
+        return self._replace(**tensor_fields_on(self, device), unknowns=unknowns, graded=graded)  # type: ignore[arg-type]
 
 
 class Verdict(TypedDict):

@@ -86,6 +86,8 @@ def _fact_details(entry: Mapping[str, Any]) -> Iterator[str]:
         yield f"hangs on the empty {', '.join(entry['empty_cells'])}"
     if entry["source"] == "perception":
         yield "perceived"
+    if "constraints" in entry:
+        yield f"bound by {', '.join(entry['constraints'])}"
     if "decision" in entry:
         yield "; ".join(f"{key.replace('_', ' ')} {_format_value(value)}" for key, value in entry["decision"].items())
 

@@ -45,7 +45,9 @@ def by_worlds(content, inputs, chances=None):
     """Give each fact's and each rule's probability, differentiably. It is NaN if no world keeps the constraints."""
     chances = written_chances(content) if chances is None else chances
     groups = [group["facts"] for group in content.get("exclusive", [])]
-    choices = [[((name,), inputs[name]) for name in group] + [((), 1 - sum(map(inputs.get, group)))] for group in groups]
+    choices = [
+        [((name,), inputs[name]) for name in group] + [((), 1 - sum(map(inputs.get, group)))] for group in groups
+    ]
     alone = {name: value for name, value in inputs.items() if not any(name in group for group in groups)}
     choices += [[((key,), value), ((), 1 - value)] for key, value in (alone | chances).items()]
     picks = torch.cartesian_prod(*(torch.arange(len(choice)) for choice in choices)).T

@@ -97,7 +97,9 @@ class _CircuitBuilder:
     That is also the order of `Weights.rules` and `Weights.edges`, so each gate's parameters are the next slice.
     """
 
-    def __init__(self, base: RuleBase, weights: Weights, minmax: bool, device: torch.device, left_out: Set[int]) -> None:
+    def __init__(
+        self, base: RuleBase, weights: Weights, minmax: bool, device: torch.device, left_out: Set[int]
+    ) -> None:
         self._base = base
         self._left_out = left_out
         self._rules_left_out = {rule for fact in left_out for rule in base.supports.get(fact, ())}

@@ -8,7 +8,6 @@ are few signatures, so a plan for each is affordable, and a case's own does not 
 from collections.abc import Collection
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 

@@ -82,8 +82,8 @@ class Inference:
         log_firing = torch.cat([join([each.firing[n] for each in inferences]) for n in halves]).log()
         rule_values = [RuleValues(torch.arange(len(base.rules), device=device), log_firing.T)]
         converged = all(each.converged for each in inferences)
-        unsettled = [] if converged else [join([each._unsettled_mask for each in inferences])]
-        broken = torch.arange(len(base.prohibitions), device=device), join([each._broken_mask for each in inferences])
+        unsettled = [] if converged else [join([each.unsettled_mask for each in inferences])]
+        broken = torch.arange(len(base.prohibitions), device=device), join([each.broken_mask for each in inferences])
         whole = cls(base, log_values, rule_values, bounded, unsettled, exact=True, broken=broken)
         whole.approximate = {row for rows, each in parts if each.approximate for row in rows.tolist()}
         if whole.approximate:
@@ -117,14 +117,14 @@ class Inference:
     @functools.cached_property
     def unsettled(self) -> frozenset[int]:
         """The rows of the batch in which a cycle was cut off before it reached its fixed point."""
-        return frozenset(() if self.converged else self._unsettled_mask.nonzero().view(-1).tolist())
+        return frozenset(() if self.converged else self.unsettled_mask.nonzero().view(-1).tolist())
 
     @functools.cached_property
     def violated(self) -> dict[int, list[str]]:
         """For each row whose inputs contradict any, the ids of those constraints and exclusive groups."""
         base = self._base
         ids = [prohibition.id for prohibition in base.prohibitions]
-        masks = [self._broken_mask]
+        masks = [self.broken_mask]
         if self.overfull_groups is not None:
             ids += [group.id for group in base.exclusive if base.index[group.facts[0]] not in base.supports]
             masks.append(self.overfull_groups)
@@ -134,12 +134,14 @@ class Inference:
         return dict(found)
 
     @property
-    def _unsettled_mask(self) -> Tensor:
+    def unsettled_mask(self) -> Tensor:
+        """`unsettled` as a ``[batch]`` mask."""
         none = self.log_lower.new_zeros(len(self.log_lower), dtype=torch.bool)
         return torch.cat([none, *self._unsettled]).view(-1, len(none)).any(dim=0)
 
     @property
-    def _broken_mask(self) -> Tensor:
+    def broken_mask(self) -> Tensor:
+        """``[batch, constraints]``, whether each of `RuleBase.prohibitions` could not be kept."""
         mask = self.log_lower.new_zeros(len(self.log_lower), len(self._base.prohibitions), dtype=torch.bool)
         return mask if self._broken is None else mask.index_copy(1, *self._broken)
 

@@ -11,6 +11,8 @@ from nsai.rules.engine.connectives import log_not
 from nsai.rules.engine.indices import index_tensor
 from nsai.rules.engine.translation import Translation
 
+_ROUNDING_STEPS = 32
+
 
 class Answers(NamedTuple):
     """The values of some tangles. With unknowns there are twice as many rows as cases, lower bounds first."""
@@ -85,7 +87,7 @@ class Queries:
         # 0 / 0 is a lower bound where the event cannot fail, and an upper bound where it cannot hold.
         odds = [_difference(holds[rail], fails[rail], (torch.inf, -torch.inf)[rail]) for rail in range(len(holds))]
         is_ratio = (given > -torch.inf).flatten(0, 1)
-        log_values = F.logsigmoid(torch.cat(odds)).where(is_ratio, plain.flatten(0, 1).clamp_max(0))
+        log_values = F.logsigmoid(_stacked(odds)).where(is_ratio, _stacked(plain.unbind()).clamp_max(0))
         count = len(self._facts)
         with torch.no_grad():
             accepted = torch.logaddexp(holds[..., :count], fails[..., :count]).flatten(0, 1).exp()
@@ -100,6 +102,15 @@ class Queries:
             return alone
         blamed = torch.zeros_like(impossible, dtype=torch.float32).index_add(1, self._all_kept, alone.float())
         return alone | (impossible & (blamed == 0)).index_select(1, self._all_kept)
+
+
+def _stacked(bounds: Sequence[Tensor]) -> Tensor:
+    """Put upper bounds below the lower ones. They have other roots, so those that differ by rounding are made equal."""
+    if len(bounds) == 1:
+        return bounds[0]
+    lower, upper = bounds
+    tolerance = _ROUNDING_STEPS * torch.finfo(lower.dtype).eps
+    return torch.cat([lower, lower.where((upper - lower).abs() < tolerance * (1 + lower.abs()), upper)])
 
 
 def _difference(first: Tensor, second: Tensor, both_false: float) -> Tensor:

@@ -176,7 +176,7 @@ class RuleEngine(Indices):
     def _case_by_case(self, batch: _Batch, least_signature: int) -> Inference:
         """Give each case the plan that it would have by itself.
 
-        Otherwise its neighbours could change whether it is sampled, and which constraints are dropped with a broken one.
+        Otherwise other cases could change whether it is sampled, and which constraints go with a broken one.
         """
         halves = batch.inputs.tensor_split(1 + batch.bounded)
         has_unknowns = (halves[0] != halves[-1]).any(dim=1).cpu().numpy()
@@ -211,7 +211,9 @@ class RuleEngine(Indices):
                 trials = answers.accepted * self.semantics.samples
                 errors = standard_error(answers.log_facts.detach().exp() * trials, trials).clamp_max(0.5)
                 errors = errors.unflatten(0, (1 + batch.bounded, -1)).amax(dim=0)  # of the less certain bound
-                standard_errors = errors.new_zeros(len(errors), log_values.shape[1]).index_copy(1, answers.facts, errors)
+                standard_errors = errors.new_zeros(len(errors), log_values.shape[1]).index_copy(
+                    1, answers.facts, errors
+                )
             elif self.is_constrained:  # a sample cannot show that a constraint is broken
                 broken = answers.constraints, answers.violated
         return Inference(

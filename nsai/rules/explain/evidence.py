@@ -10,8 +10,9 @@ for the whole batch in NumPy, and an entry is made only once for all cases that 
 import functools
 import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import torch
@@ -45,6 +46,30 @@ def cases_at_once(rules: RuleBase, most: int) -> int:
 def rounded(values: Tensor) -> list[list[float | None]]:
     """Convert ``[batch, n]`` values into nested lists for JSON, with six decimals and ``None`` for NaN."""
     return _to_lists(_rounded_array(values))
+
+
+class Remarks(TypedDict):
+    """How far to trust the confidences of one case."""
+
+    exact: bool  # whether they are exact probabilities
+    standard_errors: NotRequired[dict[str, float]]  # of the facts that were sampled
+    violated: NotRequired[list[str]]  # the constraints and exclusive groups that the case's inputs contradict
+    converged: NotRequired[bool]  # present, and false, only if a cycle had not settled
+
+
+def remarks(inference: Inference, rules: RuleBase) -> Iterator[Remarks]:
+    """Yield the remarks on each case of a batch."""
+    errors = None if inference.standard_errors is None else _rounded_array(inference.standard_errors)
+    approximate, unsettled, violated = inference.approximate, inference.unsettled, inference.violated
+    for row in range(len(inference.log_lower)):
+        found: Remarks = {"exact": row not in approximate and row not in unsettled}
+        if errors is not None and row in approximate:
+            found["standard_errors"] = {rules.facts[n].id: errors[row, n].item() for n in np.flatnonzero(errors[row])}
+        if row in violated:
+            found["violated"] = violated[row]
+        if row in unsettled:
+            found["converged"] = False
+        yield found
 
 
 class _Case(NamedTuple):
@@ -130,16 +155,26 @@ class Explainer:
     Args:
         binding: Says where the observed facts came from.
         applied: The rules with the weights and strengths that the engine used.
+        constrained: Whether the engine conditioned on the rules' constraints. If so, every chain has their facts.
     """
 
-    def __init__(self, binding: Binding, applied: RuleBase) -> None:
+    def __init__(self, binding: Binding, applied: RuleBase, constrained: bool = False) -> None:
         self._binding = binding
         self._base = applied
         self._ids = [fact.id for fact in applied.facts]
         self._premises = _Premises(applied)
+        self._constraints: dict[int, list[str]] = defaultdict(list)  # the ids of those that name each fact
+        for prohibition in applied.prohibitions if constrained else ():
+            for position in dict.fromkeys(prohibition.facts):
+                self._constraints[position].append(prohibition.id)
         self._fact_headers = [
-            _without_none(name=fact.name, source=source, when=fact.when if source == "when" else None)
-            for fact, source in zip(applied.facts, binding.sources, strict=True)
+            _without_none(
+                name=fact.name,
+                source=source,
+                when=fact.when if source == "when" else None,
+                constraints=self._constraints.get(position),
+            )
+            for position, (fact, source) in enumerate(zip(applied.facts, binding.sources, strict=True))
         ]
         starts = self._premises.starts.tolist()
         self._rule_templates = [
@@ -170,6 +205,7 @@ class Explainer:
             For each case, the entries of ``roots`` and of all that they rest on. Cases may share an entry, so copy
             one before changing it.
         """
+        roots = list(dict.fromkeys([*roots, *self._constraints]))
         lower_firing, upper_firing = inference.firing
         lower_array = _rounded_array(inference.log_lower.exp())
         lower = _to_lists(lower_array)
@@ -246,8 +282,9 @@ class Explainer:
     def _empty_cells(self, fact: int, case: _Case) -> list[str]:
         """Follow every path from the fact along which the bounds differ, and list the empty cells at the ends."""
         cells, _, lower, upper, rule_lower, rule_upper, *_ = case
-        queue = [fact]
-        queued = {fact}
+        # Through a constraint, a cell can also move facts that are not derived from it.
+        queue = [fact, *(other for other in self._constraints if lower[other] != upper[other])]
+        queued = set(queue)
         for current in queue:  # it grows during the loop
             rules = (rule for rule in self._base.supports.get(current, ()) if rule_lower[rule] != rule_upper[rule])
             unknown = {need for rule in rules for need in self._facts_that_count[rule] if lower[need] != upper[need]}

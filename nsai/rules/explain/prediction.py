@@ -2,24 +2,22 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NotRequired, TypedDict
 
 import torch
 from torch import Tensor
 
 from nsai.prediction import Prediction
 from nsai.rules.cases import Cases, Verdict
-from nsai.rules.explain.evidence import Evidence, Explainer, rounded
-from nsai.rules.learning.decision import Decision
+from nsai.rules.explain.evidence import Evidence, Explainer, Remarks, remarks, rounded
+from nsai.rules.learning.choices import Choices
 from nsai.rules.learning.model import RuleModel
 
 
-class Explanation(TypedDict):
+class Explanation(Remarks):
     """The ``explanation`` of one prediction."""
 
     conclusions: dict[str, float | None]  # each one's final confidence, or None if it is undetermined
     evidence: Evidence
-    converged: NotRequired[bool]  # present, and false, only if a cycle had not settled
 
 
 def predictions(
@@ -35,12 +33,15 @@ def predictions(
     Yields:
         Each case's record. If the conclusions are one exclusive group, ``prediction`` is the class that holds, or
         ``None``. Otherwise it is the list of those that hold, or ``None`` if none does and some are undetermined.
+        A model that concludes nothing, such as a hierarchy of perceived facts, predicts those facts instead.
     """
-    decision = model.decision
+    decision = model.decision if model.decision.ids else model.perceived
     verdict = model(cases)
+    if decision is model.perceived:
+        verdict = _perceived_verdict(decision, verdict)
     confidences = _joint_confidences(decision, verdict).tolist()
     any_undetermined = verdict["undetermined"].any(dim=1).tolist()
-    explanations = _explanations(model, explainer, cases, verdict) if explainer else None
+    explanations = _explanations(model, decision, explainer, cases, verdict) if explainer else None
     for row, holds in enumerate(verdict["holds"].tolist()):
         holding = list(itertools.compress(decision.ids, holds))
         prediction: str | list[str] | None = holding
@@ -56,7 +57,14 @@ def predictions(
         )
 
 
-def _joint_confidences(decision: Decision, verdict: Verdict) -> Tensor:
+def _perceived_verdict(perceived: Choices, verdict: Verdict) -> Verdict:
+    """Put decisions on the perceived facts in the place of those on conclusions."""
+    scores = perceived.scores_in(verdict["inference"])
+    confidences, holds = perceived.log_probs(scores).exp(), perceived.decide(scores)
+    return verdict | {"confidences": confidences, "holds": holds, "undetermined": torch.zeros_like(holds)}
+
+
+def _joint_confidences(decision: Choices, verdict: Verdict) -> Tensor:
     """Compute for each case the chance that all of its decisions are right, were they independent."""
     holds = verdict["holds"]
     confidences = _confidences_or_nan(verdict)
@@ -66,7 +74,7 @@ def _joint_confidences(decision: Decision, verdict: Verdict) -> Tensor:
     return joint * holds.any(dim=1) if decision.is_one_group else joint
 
 
-def _explanations(model: RuleModel, explainer: Explainer, cases: Cases, verdict: Verdict) -> Iterator[Explanation]:
+def _explanations(model: RuleModel, predicted: Choices, explainer: Explainer, cases: Cases, verdict: Verdict) -> Iterator[Explanation]:
     """Yield each case's evidence chain, with a ``decision`` added to the entry of each conclusion."""
     decision = model.decision
     inference = verdict["inference"]
@@ -75,17 +83,15 @@ def _explanations(model: RuleModel, explainer: Explainer, cases: Cases, verdict:
         confidences["without_network"] = rounded(_confidences_or_nan(decision.verdict(inference, residuals=0.0)))
     # `score + offset ≥ 0` is `confidence ≥ σ(−offset)`. The classes of a group have no threshold.
     [thresholds] = rounded((-decision.offsets).sigmoid().masked_fill(~decision.alone, torch.nan)[None])
-    for row, evidence in enumerate(explainer.explain(inference, cases.cells, decision.facts.tolist())):
+    all_remarks = remarks(inference, model.engine.rules)
+    for row, evidence in enumerate(explainer.explain(inference, cases.cells, predicted.facts.tolist())):
         for column, name in enumerate(decision.ids):
             details = {key: values[row][column] for key, values in confidences.items()}
             if thresholds[column] is not None:
                 details["threshold"] = thresholds[column]
             evidence[name] = {**evidence[name], "decision": details}  # a copy, since cases share entries
-        conclusions = dict(zip(decision.ids, confidences["final"][row], strict=True))
-        explanation = Explanation(conclusions=conclusions, evidence=evidence)
-        if row in inference.unsettled:
-            explanation["converged"] = False
-        yield explanation
+        conclusions = dict(zip(predicted.ids, confidences["final"][row], strict=True))
+        yield {"conclusions": conclusions, **next(all_remarks), "evidence": evidence}
 
 
 def _confidences_or_nan(verdict: Verdict) -> Tensor:

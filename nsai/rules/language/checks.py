@@ -30,7 +30,10 @@ class Finding(NamedTuple):
 
 
 def reference_errors(
-    facts: Mapping[int, Fact], rules: Mapping[int, Rule], groups: Mapping[int, Exclusive], constraints: Mapping[int, Constraint],
+    facts: Mapping[int, Fact],
+    rules: Mapping[int, Rule],
+    groups: Mapping[int, Exclusive],
+    constraints: Mapping[int, Constraint],
 ) -> Iterator[Finding]:
     """Check all that needs no `RuleBase`: that ids are unique, that named facts exist, and each entry in itself.
 
@@ -80,7 +83,9 @@ class _KnownFacts:
         yield Finding(place, f"unknown fact {name!r}.{remedy}")
 
 
-def _repeated_ids(section: str, entries: Mapping[int, Fact | Rule | Exclusive | Constraint], taken: set[str]) -> Iterator[Finding]:
+def _repeated_ids(
+    section: str, entries: Mapping[int, Fact | Rule | Exclusive | Constraint], taken: set[str]
+) -> Iterator[Finding]:
     for position, entry in entries.items():
         # Facts and groups name columns, and columns match in any case.
         key = entry.id if section in {"rules", "constraints"} else entry.id.casefold()

@@ -63,6 +63,7 @@ def rule_report(base: RuleBase, counts: Tensor) -> list[dict[str, Any]]:
             "firings": fired,
         }
         for rule, (cases, fired, labelled, right, contested) in zip(base.rules, counts.T.tolist(), strict=True)
+        if not base.binds_perception(rule)  # a constraint, which does not fire
     ]
 
 

@@ -41,7 +41,7 @@ def build_model(
         _require_inputs_where_needed(spec, layout)
         width = output_width(encoder, spec.input_shape, _ADVICE) if layout.outputs else 0
     perception = Perception(encoder, width, layout.outputs, dropout) if layout.outputs else None
-    engine = RuleEngine(spec.rules, semantics, None if fixed_rules else learning)
+    engine = RuleEngine(spec.rules, semantics, None if fixed_rules else learning, spec.perceived)
     return RuleModel(engine, layout, perception, learning.leak)
 
 

@@ -1,5 +1,6 @@
 """Probabilities, decisions and likelihoods for a list of facts, some of which form exclusive groups."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,9 +9,19 @@ from torch import Tensor
 
 from nsai.rules.engine.connectives import log_not
 from nsai.rules.engine.indices import Indices
+from nsai.rules.engine.inference import Inference
 from nsai.rules.language.rulebase import RuleBase
 
 IMPOSSIBLE = -1e4  # a finite stand-in for the log of 0
+
+
+def log_middle(inference: Inference) -> Tensor:
+    """Compute the ``[cases, facts]`` logarithm of the mean of each fact's lower and upper bound."""
+    if not inference.bounded:
+        return inference.log_lower
+    # The clamp keeps the gradient of `logsumexp` finite where both bounds are -inf.
+    log_bounds = torch.stack([inference.log_lower, inference.log_upper]).clamp_min(2 * IMPOSSIBLE)
+    return (log_bounds.logsumexp(0) - math.log(2)).clamp_max(0)
 
 
 class Choices(Indices):
@@ -51,6 +62,11 @@ class Choices(Indices):
     def of(self, values: Tensor) -> Tensor:
         """Select the ``[cases, ids]`` columns of these facts from ``[cases, facts]`` values."""
         return values.index_select(1, self.facts)
+
+    def scores_in(self, inference: Inference) -> Tensor:
+        """Compute the ``[cases, ids]`` scores whose `log_probs` are the confidences that the engine gave."""
+        log_p = self.of(log_middle(inference)).clamp_min(IMPOSSIBLE)
+        return log_p - log_not(log_p).clamp_min(IMPOSSIBLE) * self.alone
 
     def log_probs(self, scores: Tensor) -> Tensor:
         """Turn ``[..., ids]`` scores into log-probabilities: a log-softmax in each group, and else a log-sigmoid."""

@@ -11,7 +11,7 @@ from nsai.rules.cases import Verdict
 from nsai.rules.engine.connectives import log_not, segment_max
 from nsai.rules.engine.inference import Inference
 from nsai.rules.language.rulebase import RuleBase
-from nsai.rules.learning.choices import IMPOSSIBLE, Choices
+from nsai.rules.learning.choices import IMPOSSIBLE, Choices, log_middle
 
 
 class _Bounds(NamedTuple):
@@ -99,12 +99,7 @@ class Decision(Choices):
 
     def middle_scores(self, inference: Inference) -> Tensor:
         """Compute the ``[cases, conclusions]`` `rule_scores` of the mean of each fact's lower and upper bound."""
-        if not inference.bounded:
-            return self.rule_scores(inference.log_lower)
-        # The clamp keeps the gradient of `logsumexp` finite where both bounds are -inf.
-        log_bounds = torch.stack([inference.log_lower, inference.log_upper]).clamp_min(2 * IMPOSSIBLE)
-        log_means = (log_bounds.logsumexp(0) - math.log(2)).clamp_max(0)
-        return self.rule_scores(log_means)
+        return self.rule_scores(log_middle(inference))
 
     def verdict(self, inference: Inference, residuals: Tensor | float) -> Verdict:
         """Decide on every conclusion of every case.

@@ -9,7 +9,7 @@ from torch import Tensor
 from nsai.errors import require
 from nsai.rules.cases import Cases, TrainingOutput
 from nsai.rules.learning.choices import IMPOSSIBLE, Choices
-from nsai.rules.learning.model import NetworkLogits, RuleModel
+from nsai.rules.learning.model import RuleModel
 from nsai.transfer import to_device
 
 _TEMPERATURE = 0.5  # sharpens the pseudo-labels
@@ -65,7 +65,7 @@ def pretraining_loss(model: RuleModel, cases: Cases) -> TrainingOutput:
         The scalar loss, and ``None`` for the inference.
     """
     logits = model.read(cases, model.features(cases), noisy=True)
-    loss = _perception_loss(model, cases, logits)
+    loss = _perception_loss(model, cases, logits.perceived)
     if model.layout.residual:
         loss = loss + _cross_entropy(model.decision, logits.residuals, model.decision.of(cases.labels))
     return TrainingOutput(loss=loss, inference=None)
@@ -84,7 +84,8 @@ def joint_loss(model: RuleModel, cases: Cases, penalties: Penalties, progress: P
 
     CE is minus `Choices.log_likelihood`, averaged over the cases that have any target. The last line is
     self-training: its targets have no gradient, and exist only where y is missing. r₀ is r without dropout. In a model
-    with no residual, s learns from those targets in place of r.
+    with no residual, s learns from those targets in place of r. Under constraints, the logits of the perceived facts
+    are those after conditioning.
 
     A pretrained residual is a classifier in its own right. So if ``consistency`` is above 0, such a model has two more
     terms, each of weight 1: ``CE(s, probabilities(r₀))`` where y is missing, and ``CE(r, y)``. And since r₀ already
@@ -122,7 +123,8 @@ def joint_loss(model: RuleModel, cases: Cases, penalties: Penalties, progress: P
         weight = penalties.consistency * min(progress.share_done / _RAMP_UP_SHARE, 1)
         terms.append(_Term(student, _pseudo_labels(decision, teacher, labels), weight))
 
-    loss = _weighted_sum(decision, terms) + _perception_loss(model, cases, logits)
+    perceived = model.perceived.scores_in(inference) if model.engine.is_constrained else logits.perceived
+    loss = _weighted_sum(decision, terms) + _perception_loss(model, cases, perceived)
     loss = loss.add(model.engine.weights.drift(), alpha=penalties.prior / progress.labelled_cases)
     if penalties.sparsity and model.perceived.ids:
         loss = loss + penalties.sparsity * model.perceived.log_probs(logits.perceived).exp().mean()
@@ -150,10 +152,10 @@ def _without_class_frequencies(choices: Choices, scores: Tensor) -> Tensor:
     return scores - log_frequencies * ~choices.alone
 
 
-def _perception_loss(model: RuleModel, cases: Cases, logits: NetworkLogits) -> Tensor:
+def _perception_loss(model: RuleModel, cases: Cases, scores: Tensor) -> Tensor:
     if not model.perceived.ids:
-        return logits.perceived.sum()  # the sum of an empty tensor: a 0 with the right device and dtype
-    return _cross_entropy(model.perceived, logits.perceived, model.perceived.of(cases.labels))
+        return scores.sum()  # the sum of an empty tensor: a 0 with the right device and dtype
+    return _cross_entropy(model.perceived, scores, model.perceived.of(cases.labels))
 
 
 def _cross_entropy(choices: Choices, scores: Tensor, targets: Tensor) -> Tensor:

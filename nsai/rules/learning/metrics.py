@@ -7,8 +7,6 @@ from torch import Tensor
 
 from nsai.ratios import Count, RatioMetric
 from nsai.rules.cases import Cases, Verdict
-from nsai.rules.engine.connectives import log_not
-from nsai.rules.learning.choices import IMPOSSIBLE
 from nsai.rules.learning.decision import Decision, Grounds
 from nsai.rules.learning.model import RuleModel
 
@@ -38,8 +36,7 @@ class Outcome(NamedTuple):
         """Reduce the model's verdict on a batch, which has a value for every fact and rule."""
         decision, perceived, inference = model.decision, model.perceived, verdict["inference"]
         labels, perceived_labels = decision.of(cases.labels), perceived.of(cases.labels)
-        log_perceived = perceived.of(inference.log_lower)
-        perceived_scores = log_perceived - log_not(log_perceived).clamp_min(IMPOSSIBLE) * perceived.alone
+        perceived_scores = perceived.scores_in(inference)
         perceived_right = (perceived.decide(perceived_scores) == (perceived_labels >= 0.5)) | perceived_labels.isnan()
         log_likelihood = decision.log_likelihood(verdict["scores"], labels)
         log_likelihood = log_likelihood + perceived.log_likelihood(perceived_scores, perceived_labels)

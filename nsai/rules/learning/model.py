@@ -96,10 +96,10 @@ class RuleModel(Indices):
         """Derive all facts from the observed and the perceived ones, by the model's own engine unless one is given."""
         engine = engine or self.engine
         if not self.perceived.ids:
-            return engine(cases.observed, cases.unknowns)
+            return engine(cases.observed, cases.unknowns, cases.graded)
         log_perceived = self.perceived.log_probs(logits.perceived)
         inputs = cases.observed.log().to(log_perceived.dtype).index_copy(1, self.perceived.facts, log_perceived)
-        return engine.from_logs(inputs, cases.unknowns)
+        return engine.from_logs(inputs, cases.unknowns, cases.graded)
 
 
 def _require_whole_groups(rules: RuleBase, conclusions: Sequence[str]) -> None:

@@ -10,7 +10,7 @@ from nsai.errors import require
 from nsai.io.cells import folded
 from nsai.io.tables import TableFile, TableFormat
 from nsai.rules.engine import RuleEngine
-from nsai.rules.explain.evidence import Explainer, cases_at_once, rounded
+from nsai.rules.explain.evidence import Explainer, cases_at_once, remarks, rounded
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.settings import Semantics
 from nsai.rules.tables.binding import Binding, column_types, named_columns
@@ -38,7 +38,7 @@ def run_rules(
     Yields:
         For each row, ``{"id": ..., "line": ..., "facts": {id: confidence}, "evidence": chain}``, with ``None`` for an
         undetermined fact. The id is the row's own, or else its position from 1. The line is where it starts in the
-        file. A row in which a cycle was cut off also has ``"converged": False``.
+        file. It also has the row's `Remarks`, such as ``"exact": True``.
     """
     binding = Binding(rules)
     require(
@@ -47,7 +47,7 @@ def run_rules(
         "Use `nsai fit` and `nsai predict`, or remove their `source: perception` to read their columns.",
     )
     engine = RuleEngine(rules, semantics)
-    explainer = Explainer(binding, rules)
+    explainer = Explainer(binding, rules, engine.is_constrained)
     ids = [fact.id for fact in rules.facts]
     roots = list(dict.fromkeys([*rules.final, *rules.supports]))  # every derived fact, the final ones first
     file = TableFile(Path(table), (named_columns(rules) | {folded(id_column)}).__contains__, form)
@@ -60,12 +60,12 @@ def run_rules(
         cells = {name: chunk.text(name) for name in binding.input_columns} if evidence else {}
         chains = explainer.explain(inference, cells, roots) if evidence else None
         rows = zip(chunk.row_ids(id_column, first), chunk.lines.tolist(), rounded(inference.confidences), strict=True)
+        all_remarks = remarks(inference, rules)
         first += len(chunk)
-        for row, (name, line, confidences) in enumerate(rows):
+        for name, line, confidences in rows:
             record: dict[str, Any] = {"id": name, "line": line, "facts": dict(zip(ids, confidences, strict=True))}
+            record |= next(all_remarks)
             if chains is not None:
                 record["evidence"] = next(chains)
-            if row in inference.unsettled:
-                record["converged"] = False
             yield record
     unseen.report()
