@@ -1,10 +1,12 @@
 """Compiles the tangles of a rule base into a decision diagram, and samples those that do not fit the budget."""
 
 import functools
+from collections import deque
 from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from nsai.logic.compilation import compile_diagram, join_diagrams
 from nsai.logic.diagram import Diagram
@@ -47,7 +49,10 @@ class Solver:
         log_outcomes = queries.log_outcomes(log_sources, log_weights, strengths)
         if len(log_outcomes) <= self._rows_at_once:
             return queries.answers(self._evaluate(log_outcomes))
-        return queries.answers(torch.cat([self._evaluate(rows) for rows in log_outcomes.split(self._rows_at_once)]))
+        evaluate = self._evaluate
+        if log_outcomes.requires_grad:  # or the backward pass would keep the values of all rows after all
+            evaluate = functools.partial(checkpoint, evaluate, use_reentrant=False, preserve_rng_state=False)
+        return queries.answers(torch.cat([evaluate(rows) for rows in log_outcomes.split(self._rows_at_once)]))
 
 
 class Plan:
@@ -97,11 +102,15 @@ class Plan:
         """Compile as many tangles as fit the budget together, and set the others aside."""
         fitting, diagrams = [], []
         budget, failures = self._semantics.max_nodes, 0
-        for pack in _packs(tangles):
-            diagram = None
+        pending = deque(_packs(tangles))
+        while pending:
+            pack, diagram = pending.popleft(), None
             if failures < _MOST_FAILURES and _NODES_PER_PREMISE * pack[-1].size <= budget:
                 translation = self._translate(pack)
                 diagram = compile_diagram(translation.program, translation.roots, budget)
+                if diagram is None and len(pack) > 1:
+                    pending.extendleft([tangle] for tangle in reversed(pack))
+                    continue
                 failures += diagram is None
             if diagram is None:
                 self._too_large += pack

@@ -26,6 +26,7 @@ class Tangle(NamedTuple):
     Attributes:
         facts: The tangled facts, whose values the tangle gives.
         expanded: The derived facts whose rules it includes: the tangled ones, and those that lead to what they share.
+            They are in topological order, which is often the best order for a diagram's variables.
         shared: The facts whose truth it tracks. Any other premise is independent of all else, so its confidence is
             enough. A shared fact that is not expanded is a chance of its own.
         prohibitions: The constraints that its facts are conditioned on.
@@ -95,10 +96,13 @@ class _Analysis:
         for number, facts in enumerate(self._constrained):
             graph.add_node(~number)
             graph.add_edges_from((~number, fact) for fact in facts)
+        ranks = {fact: rank for rank, fact in enumerate(self._premises)}
         for nodes in map(sorted, nx.connected_components(graph)):
             facts = [node for node in nodes if node >= 0]
-            prohibitions = [base.prohibitions[~node] for node in reversed(nodes) if node < 0]
-            expanded = [fact for fact in facts if fact in self._premises and fact not in modules]
+            # In depth-first order, each branch of a hierarchy has its variables side by side.
+            visited = nx.dfs_preorder_nodes(graph, nodes[0]) if nodes[0] < 0 else ()
+            prohibitions = [base.prohibitions[~node] for node in visited if node < 0]
+            expanded = sorted((fact for fact in facts if fact in ranks and fact not in modules), key=ranks.__getitem__)
             size = sum(len(base.premises[rule]) for fact in expanded for rule in base.supports[fact])
             size += sum(len(each.facts) for each in prohibitions)
             yield Tangle([fact for fact in facts if fact in tangled], expanded, frozenset(facts), prohibitions, size)
