@@ -20,7 +20,7 @@ import torch
 from benchmarks.harness import in_turns, peak_mib, record, timed
 from nsai.rules import RuleBase, load_rules
 from nsai.rules.engine import RuleEngine
-from nsai.rules.settings import Learning
+from nsai.rules.settings import Learning, Semantics
 
 BATCH = 256
 LAYERS = 5
@@ -80,7 +80,8 @@ def klay_engine(base: RuleBase, semiring: str, compiled: bool):
 
 
 def nsai_engine(base: RuleBase, learning: Learning | None):
-    engine, derived = RuleEngine(base, learning=learning), len(base.supports)
+    """The peers take premises as independent, so the same function is that of the product semantics."""
+    engine, derived = RuleEngine(base, Semantics("product"), learning), len(base.supports)
     final = torch.tensor(base.final)
     return lambda inputs: engine(torch.nn.functional.pad(inputs, (0, derived))).log_lower[:, final]
 

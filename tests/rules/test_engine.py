@@ -15,6 +15,7 @@ from nsai.rules.settings import Learning, Semantics
 from tests.rules.generators import clingo_models, random_rules
 
 SEEDS = st.integers(0, 10**6)
+PRODUCT = Semantics("product")
 INPUTS = [f"x{n}" for n in range(5)]
 
 
@@ -46,7 +47,7 @@ def assert_equals_clingo(seed, layers, kind):
 
 
 @settings(max_examples=40)
-@given(SEEDS, st.integers(1, 6), st.sampled_from(["product", "minmax"]))
+@given(SEEDS, st.integers(1, 6), st.sampled_from(["exact", "product", "minmax"]))
 def test_on_truth_values_it_is_classical_logic(seed, layers, kind):
     assert_equals_clingo(seed, layers, kind)
 
@@ -117,9 +118,10 @@ def test_m_of_n_is_the_sum_over_worlds_also_at_certainty_and_where_it_is_tiny(ch
     torch.testing.assert_close(*(torch.autograd.grad(one, values)[0] * values for one in (found, expected)))
 
 
-def test_learned_gradients_are_right_through_a_cycle_with_m_of_n():
+@pytest.mark.parametrize("kind", ["exact", "product"])
+def test_learned_gradients_are_right_through_a_cycle_with_m_of_n(kind):
     base = rule_base((["x"], "a"), (["a", "y", "c"], "b", {"at_least": 2}), (["b", "z"], "c"), (["c", "y"], "a"))
-    engine = RuleEngine(base, learning=Learning(slack=0.3)).double()
+    engine = RuleEngine(base, Semantics(kind), Learning(slack=0.3)).double()
     values = inputs_for(base, [{"x": 0.1, "y": 0.7, "z": 0.8}], torch.float64).requires_grad_()
 
     def found(values, logits):
@@ -128,27 +130,29 @@ def test_learned_gradients_are_right_through_a_cycle_with_m_of_n():
     assert torch.autograd.gradcheck(found, (values, engine.weights.logits), eps=1e-3, atol=2e-3)
 
 
-@pytest.mark.parametrize("kind", ["product", "minmax", "sigmoid"])
+@pytest.mark.parametrize("kind", ["exact", "product", "minmax", "sigmoid"])
 def test_an_empty_batch_has_empty_answers_and_gradients(kind):
-    base = load_rules(random_rules(random.Random(0), layers=4))
+    base = load_rules(random_rules(random.Random(0), layers=2))
     values = torch.zeros(0, len(base.facts), requires_grad=True)
     found = RuleEngine(base, Semantics(kind), Learning())(values)
     found.confidences.sum().backward()
     assert found.confidences.shape == values.grad.shape == values.shape
 
 
-def test_gradients_are_right_through_a_cycle():
+@pytest.mark.parametrize("kind", ["exact", "product"])
+def test_gradients_are_right_through_a_cycle(kind):
     base = rule_base(
         (["x"], "a", {"weight": 0.9}), (["a", "y"], "b"), (["b", "z"], "c"), (["c"], "a"), (["not c"], "d")
     )
     values = inputs_for(base, [{"x": 0.6, "y": 0.7, "z": 0.8}], torch.float64).requires_grad_()
-    assert torch.autograd.gradcheck(lambda values: RuleEngine(base)(values).confidences, values)
+    engine = RuleEngine(base, Semantics(kind))
+    assert torch.autograd.gradcheck(lambda values: engine(values).confidences, values)
 
 
 def test_a_fact_that_its_own_echo_ties_with_keeps_its_whole_gradient():
     base = rule_base((["x"], "a"), (["a"], "b"), (["b"], "a"))
     values = inputs_for(base, [{"x": 0.6}], torch.float64).requires_grad_()
-    RuleEngine(base)(values).confidences[0, base.index["b"]].backward()
+    RuleEngine(base, PRODUCT)(values).confidences[0, base.index["b"]].backward()
     assert values.grad[0, base.index["x"]] == pytest.approx(1, abs=1e-6)
 
 
@@ -158,7 +162,8 @@ def test_values_stay_in_range_rows_stay_apart_and_gradients_stay_finite(seed):
     rng = random.Random(seed)
     base = load_rules(random_rules(rng, layers=4))
     rows = [{name: rng.choice([0, 1, 1e-30, 1 - 1e-7, rng.random()]) for name in INPUTS} for _ in range(6)]
-    values, engine = inputs_for(base, rows).requires_grad_(), RuleEngine(base, learning=rng.choice([None, Learning()]))
+    semantics, learning = rng.choice([(Semantics(), None), (PRODUCT, None), (PRODUCT, Learning())])
+    values, engine = inputs_for(base, rows).requires_grad_(), RuleEngine(base, semantics, learning)
     found = engine(values).confidences
     assert ((found >= 0) & (found <= 1)).all()
     torch.testing.assert_close(found[2], engine(values[2:3]).confidences[0], atol=1e-4, rtol=0)
@@ -196,7 +201,7 @@ def test_a_deep_product_keeps_its_value_and_its_gradient():
         *((below, fact) for below, level in itertools.pairwise(layers) for fact in level for _ in range(2))
     )
     values = inputs_for(base, [dict.fromkeys(layers[0], 0.5)]).requires_grad_()
-    top = RuleEngine(base)(values).log_lower[0, base.index["f8_0"]]
+    top = RuleEngine(base, PRODUCT)(values).log_lower[0, base.index["f8_0"]]
     expected = math.log(0.5)
     for _ in range(8):
         expected = 3 * expected + math.log(2 - math.exp(3 * expected))
@@ -210,7 +215,7 @@ def test_a_cycle_does_not_inflate_and_a_cut_off_one_is_reported(caplog):
     base = rule_base((["x"], "a"), (["a"], "b"), (["b"], "c"), (["c"], "a"))
     assert derive(base, x=0.1) == pytest.approx(dict.fromkeys("xabc", 0.1))
     assert not caplog.text
-    assert not RuleEngine(base, Semantics(max_steps=2))(inputs_for(base, [{"x": 1}])).converged
+    assert not RuleEngine(base, Semantics("product", max_steps=2))(inputs_for(base, [{"x": 1}])).converged
     assert "max_steps" in caplog.text
 
 
@@ -255,17 +260,20 @@ def test_a_stratum_in_parts_gives_the_same_values_and_gradients(monkeypatch):
     base, found = load_rules(random_rules(random.Random(0), layers=4)), []
     for rules_per_layer in (1000, 1):
         monkeypatch.setattr("nsai.rules.engine.circuit._RULES_PER_LAYER", rules_per_layer)
-        values, engine = inputs_for(base, [dict.fromkeys(INPUTS, 0.7)]).requires_grad_(), RuleEngine(base)
+        values, engine = inputs_for(base, [dict.fromkeys(INPUTS, 0.7)]).requires_grad_(), RuleEngine(base, PRODUCT)
         (confidences := engine(values).confidences).sum().backward()
         found.append((len(next(iter(engine._circuits.values())).layers), confidences, values.grad))
     assert found[0][0] < found[1][0]
     torch.testing.assert_close(found[0][1:], found[1][1:])
 
 
-def test_the_engine_can_be_part_of_a_compiled_model():
-    engine = RuleEngine(rule_base((["a", "not b"], "c"), (["b"], "c")))
+@pytest.mark.parametrize(
+    ("kind", "value", "gradient"), [("product", 1 - 0.625 * 0.75, [0.75**2, 0.25]), ("exact", 0.625, [0.75, 0.5])]
+)
+def test_the_engine_can_be_part_of_a_compiled_model(kind, value, gradient):
+    engine = RuleEngine(rule_base((["a", "not b"], "c"), (["b"], "c")), Semantics(kind))
     inputs = torch.tensor([[0.5, 0.25, 0.0]], requires_grad=True)
     found = torch.compile(lambda values: engine(values).confidences[0, 2], backend="aot_eager")(inputs)
     found.backward()
-    assert found.item() == pytest.approx(1 - (1 - 0.5 * 0.75) * 0.75)
-    assert inputs.grad[0, :2].tolist() == pytest.approx([0.75**2, 1 - 2 * 0.5 * 0.75])
+    assert found.item() == pytest.approx(value)
+    assert inputs.grad[0, :2].tolist() == pytest.approx(gradient)

@@ -2,18 +2,25 @@
 
 import copy
 import itertools
+import json
 import math
 import os
 import random
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from lightning.pytorch import Trainer
 
+from nsai.datamodules import RuleTables
 from nsai.errors import UserError
+from nsai.lit_models import RuleLearner
 from nsai.rules import load_rules
 from nsai.rules.engine import RuleEngine
 from nsai.rules.language.files import check_rules
 from nsai.rules.settings import Learning, Semantics
+from tests.product.operations import Operations
 from tests.rules.test_engine import derive, inputs_for, rule_base
 from tests.rules.worlds import INPUTS, by_problog, by_worlds, random_inputs, uncertain_rules, written_chances
 
@@ -65,11 +72,12 @@ def test_it_is_problog(seed):
 
 @pytest.mark.parametrize("seed", range(200, 200 + 12 * MORE))
 def test_gradients_are_those_of_the_sum_over_worlds(seed):
-    rng, group, content, _ = problem(seed)
-    for rule in content["rules"]:  # so that just the values below 1 are learned
-        rule["hard"] = "weight" not in rule and "strengths" not in rule
+    rng, group, content, _ = problem(seed, chances=3)
+    soft = rng.sample(content["rules"], 2)  # each learned value doubles the worlds
+    for rule in content["rules"]:
+        rule["hard"] = rule not in soft
     base, row = load_rules(content), random_inputs(rng, group)
-    engine = RuleEngine(base, learning=Learning(strengths=seed % 4 == 0, slack=0.2))
+    engine = RuleEngine(base, learning=Learning(slack=0.2))
     weights = engine.weights
     keys = [(base.rules[rule].id, None) for rule in weights.rules]
     keys += [(base.rules[rule].id, premise) for rule, premise in weights.edges]
@@ -190,6 +198,66 @@ def test_only_what_does_not_fit_is_sampled_and_trained_on_the_product(caplog):
     torch.testing.assert_close(*gradients)
 
 
+def constrained_step(device):
+    """A training step through a group, a cycle, a constraint and unknowns."""
+    content = uncertain_rules(random.Random(1), group=True, constraints=1)
+    engine = RuleEngine(load_rules(content), learning=Learning(strengths=False)).to(device)
+    values = torch.rand(3, len(content["facts"]), device=device, requires_grad=True)
+    found = engine(values, unknowns=True, graded=np.ones(len(content["facts"]), dtype=bool))
+    found.log_lower.exp().sum().backward()
+    return found
+
+
+def test_a_training_step_asks_its_device_for_no_value():
+    assert constrained_step("meta").exact
+
+
+def test_it_runs_only_what_every_device_has():
+    base = rule_base(*DIAMOND)
+    with Operations() as operations:
+        assert constrained_step("cpu").firing
+        assert RuleEngine(base, SAMPLING)(torch.rand(2, len(base.facts))).firing
+    assert not operations.faults
+
+
+def test_a_large_batch_in_parts_has_the_same_gradients(monkeypatch):
+    base, found = rule_base(*DIAMOND), []
+    values = torch.rand(40, len(base.facts), requires_grad=True)
+    for at_once in (10**6, 1):
+        monkeypatch.setattr("nsai.rules.engine.plan._VALUES_AT_ONCE", at_once)
+        found.append(torch.autograd.grad(RuleEngine(base)(values).log_lower.sum(), values))
+    torch.testing.assert_close(*found)
+
+
+def test_a_hierarchy_of_many_facts_compiles():
+    count = 60
+    constraints = [{"id": n, "never": [f"c{n}", f"not c{(n - 1) // 4}"]} for n in range(1, count)]
+    base = load_rules({"facts": [f"c{n}" for n in range(count)], "rules": [], "constraints": constraints})
+    found = RuleEngine(base, Semantics(max_nodes=100_000))(torch.rand(2, count))
+    assert found.exact
+    assert (found.confidences[:, 1:] <= found.confidences[:, torch.arange(count - 1) // 4] + 1e-6).all()
+
+
+@pytest.mark.parametrize(
+    ("premises", "conclusion", "noted"),
+    [
+        (["parent(X,Y)"], "ancestor(X,Y)", True),
+        (["parent(X", "Z)", "parent(Z", "Y)"], "grandparent(X,Y)", True),  # as YAML cuts them without quotes
+        (["Man(x)"], "Mortal(x)", True),
+        (["not flies(Bird)"], "penguin(Bird)", True),
+        (["parent(ann,bob)"], "ancestor(ann,bob)", False),
+        (["Temp(C)", "Weight (KG)"], "ill", False),
+    ],
+)
+def test_a_name_that_looks_like_a_variable_is_noted(premises, conclusion, noted):
+    facts = [name.removeprefix("not ") for name in [*premises, conclusion]]
+    base, _, notes = check_rules(
+        {"facts": facts, "rules": [{"id": "r", "premises": premises, "conclusion": conclusion}]}
+    )
+    assert base is not None
+    assert any("has no variables" in note for note in notes) == noted
+
+
 def test_an_exclusive_group_of_inputs_is_one_choice():
     rules = [{"id": "r", "premises": ["red", "green"], "at_least": 1, "conclusion": "lit"}]
     group = {"id": "light", "facts": ["red", "green", "off"]}
@@ -220,6 +288,19 @@ def test_a_hierarchy_binds_perceived_facts(content):
     assert found.confidences[1].tolist() == [1, 0]
     assert found.violated == {1: ["isa"]}
     assert load_rules(base.as_dict()).prohibitions == base.prohibitions
+
+
+def test_a_model_of_perceived_facts_never_predicts_a_dog_that_is_no_animal(own_state):
+    rules = hierarchy(constraints=[{"id": "isa", "never": ["dog", "not animal"]}])
+    Path("rules.json").write_text(json.dumps(rules))
+    rows = [f"{size},{int(size > 6)},{int(size > 2)}" for size in range(10)]
+    Path("train.csv").write_text("\n".join(["size,dog,animal", *rows]))
+    learner = RuleLearner(Path("rules.json"), lr=0.3)
+    data = RuleTables(Path("train.csv"), features=["size"], val_fraction=0)
+    Trainer(max_epochs=25, barebones=True).fit(learner, datamodule=data)
+    found = [record["prediction"] for record in learner.predict("train.csv", data)]
+    assert (found[0], found[4], found[9]) == ([], ["animal"], ["dog", "animal"])
+    assert ["dog"] not in found
 
 
 def test_constraints_that_only_conflict_together_are_all_named():

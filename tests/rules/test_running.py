@@ -72,15 +72,48 @@ rules:
 
 @pytest.mark.parametrize(("weight", "a", "fixed_point"), [(0.8, 0.25, 0.5), (1, 0.2, 1)])
 def test_a_row_in_a_cycle_does_not_depend_on_the_other_rows(run, weight, a, fixed_point):
-    [alone] = run(f"a,u\n{a},\n", rules=CREEPING % weight).records
-    beside, _ = run(f"a,u\n{a},\n0.03,0\n", rules=CREEPING % weight).records
+    [alone] = run(f"a,u\n{a},\n", "--semantics=product", rules=CREEPING % weight).records
+    beside, _ = run(f"a,u\n{a},\n0.03,0\n", "--semantics=product", rules=CREEPING % weight).records
     assert alone == beside
     assert alone["facts"]["x"] == fixed_point
 
 
 def test_only_the_row_that_was_cut_off_says_so(run):
-    records = run("a,u\n1,0\n0.01,\n0,1\n", "--max_steps=5", rules=CREEPING % 1).records
+    records = run("a,u\n1,0\n0.01,\n0,1\n", "--semantics=product", "--max_steps=5", rules=CREEPING % 1).records
     assert [record.get("converged") for record in records] == [None, False, None]
+
+
+SHARED = """
+facts: [x, a, b, m, g]
+rules:
+  - {id: w, premises: [x], conclusion: m, weight: 0.3}
+  - {id: a, premises: [m, a], conclusion: g}
+  - {id: b, premises: [m, b], conclusion: g}
+"""
+
+
+def test_each_line_says_whether_it_is_exact(run):
+    table = "x,a,b\n1,1,1\n"
+    [exact] = run(table, rules=SHARED).records
+    assert (exact["facts"]["g"], exact["exact"]) == (0.3, True)
+    assert [rule["value"] for rule in exact["evidence"]["g"]["rules"]] == [0.3, 0.3]
+    [product] = run(table, "--semantics=product", rules=SHARED).records
+    assert (product["facts"]["g"], product["exact"]) == (0.51, False)
+    [sampled] = run(table, "--max_nodes=0", "--samples=2100", rules=SHARED).records
+    assert sampled["exact"] is False
+    assert sampled["standard_errors"] == {"g": pytest.approx(0.01, rel=0.05)}
+    assert sampled["facts"]["g"] == pytest.approx(0.3, abs=0.04)
+
+
+def test_a_constraint_shows_in_the_evidence_and_a_row_that_breaks_it_is_named(run):
+    rules = "{facts: [dog, animal], rules: [], constraints: [{id: isa, never: [dog, not animal]}]}"
+    table = "dog,animal\n1,0.2\n1,0\n0.5,\n"
+    kept, broken, open_ = run(table, rules=rules).records
+    assert (kept["facts"], "violated" in kept) == ({"dog": 1, "animal": 1}, False)
+    assert kept["evidence"]["animal"]["constraints"] == ["isa"]
+    assert (broken["facts"], broken["violated"]) == ({"dog": 1, "animal": 0}, ["isa"])
+    assert (open_["evidence"]["dog"]["between"], open_["evidence"]["dog"]["empty_cells"]) == ([0, 0.5], ["animal"])
+    assert "(violates isa)" in run(table, "--tree", rules=rules).out
 
 
 @pytest.mark.parametrize(("faint", "listed"), [(1, 1), (30, 31)])

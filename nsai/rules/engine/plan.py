@@ -4,6 +4,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
@@ -70,6 +71,7 @@ class Plan:
         compiled_facts: The facts that it gives.
         tangled_facts: The facts of all tangles.
         exact: Whether all tangles fit.
+        node_count: The size of the diagram.
     """
 
     def __init__(
@@ -84,6 +86,7 @@ class Plan:
             self.compiled = Solver(self._translate(fitting), Evaluator(diagram).from_logs, diagram.edge_count)
         self.compiled_facts = frozenset(fact for tangle in fitting for fact in tangle.facts)
         self.tangled_facts = frozenset(fact for tangle in tangles for fact in tangle.facts)
+        self.node_count = sum(diagram.node_count for diagram in diagrams)
         self.exact = not self._too_large
 
     @functools.cached_property
@@ -93,8 +96,9 @@ class Plan:
         sampler = Sampler(translation.program, translation.roots, samples=semantics.samples, seed=semantics.seed)
 
         def estimate(log_outcomes: Tensor) -> Tensor:
-            shares = sampler.estimate(log_outcomes.detach().cpu().double().exp().numpy()).probabilities
-            return torch.from_numpy(shares).log().to(log_outcomes.dtype).to(log_outcomes.device)
+            logs = log_outcomes.detach().cpu().numpy()
+            shares = sampler.estimate(np.exp(logs, dtype=np.float64)).probabilities
+            return torch.from_numpy(shares.astype(logs.dtype)).to(log_outcomes.device).log()
 
         return Solver(translation, estimate, len(translation.outcomes))
 

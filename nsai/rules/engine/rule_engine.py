@@ -38,6 +38,11 @@ _TRAINED_ON_PRODUCT = (
     _TOO_TANGLED + "training takes their gradients from the `product` semantics, which counts a shared premise twice "
     "and ignores constraints. To compile more, raise --model.semantics.max_nodes."
 )
+_SLOW = (
+    "The rules share so many premises that their exact values take %s nodes, which makes training slow. "
+    "To train on the `product` approximation there, lower --model.semantics.max_nodes."
+)
+_SLOW_NODES = 50_000
 
 
 class _Batch(NamedTuple):
@@ -166,6 +171,8 @@ class RuleEngine(Indices):
         plan = self._plan(signature | UNKNOWNS * batch.bounded)
 
         is_training = self.training and (inputs_learn or (torch.is_grad_enabled() and batch.log_weights.requires_grad))
+        if is_training and plan.node_count > _SLOW_NODES:
+            self._warn_once(_SLOW, f"{plan.node_count:,}")
         if is_training or (plan.exact and not self.is_constrained) or not len(batch.inputs):
             inference = self._follow(plan, batch, may_sample=not is_training)
         else:

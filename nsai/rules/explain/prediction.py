@@ -74,7 +74,9 @@ def _joint_confidences(decision: Choices, verdict: Verdict) -> Tensor:
     return joint * holds.any(dim=1) if decision.is_one_group else joint
 
 
-def _explanations(model: RuleModel, predicted: Choices, explainer: Explainer, cases: Cases, verdict: Verdict) -> Iterator[Explanation]:
+def _explanations(
+    model: RuleModel, predicted: Choices, explainer: Explainer, cases: Cases, verdict: Verdict
+) -> Iterator[Explanation]:
     """Yield each case's evidence chain, with a ``decision`` added to the entry of each conclusion."""
     decision = model.decision
     inference = verdict["inference"]

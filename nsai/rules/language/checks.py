@@ -15,8 +15,8 @@ _MAX_COMPARISONS = 100_000  # for spelling suggestions, each of which compares a
 _CYCLE_FACTS_SHOWN = 8
 # An argument such as X, Child, _ or ?x, or a lone x, y or z. YAML cuts `[parent(X,Y)]` into "parent(X" and "Y)".
 _VARIABLE = re.compile(r"(?:\w\(|,|^(?=\w+\)$))\s*([A-Z_?]\w*|[xyz])\s*(?=[,)]|$)")
-_NO_VARIABLES = (
-    "A rule file has no variables: each name is one plain fact, with one value for each row. "
+NOT_A_VARIABLE = (
+    "is not a variable. A rule file has no variables: each name is one plain fact, with one value for each row. "
     "For rules with variables, write a logic program (`nsai logic run`)."
 )
 
@@ -51,7 +51,7 @@ def reference_errors(
     yield from _repeated_ids("constraints", constraints, taken=set())
     for position, constraint in constraints.items():
         yield from _constraint_errors(("constraints", position), constraint, known)
-    yield from _variable_note(rules)
+    yield from _variable_note(rules, known)
 
 
 def structure_findings(base: RuleBase) -> Iterator[tuple[str, Finding]]:
@@ -133,14 +133,18 @@ def _constraint_errors(place: Place, constraint: Constraint, known: _KnownFacts)
         yield Finding((*place, "at_least"), message)
 
 
-def _variable_note(rules: Mapping[int, Rule]) -> Iterator[Finding]:
-    """Note the first rule in which two names share what looks like a variable. ``Temp(C)`` by itself is only a name."""
+def _variable_note(rules: Mapping[int, Rule], known: _KnownFacts) -> Iterator[Finding]:
+    """Note the first rule in which two names share what looks like a variable. ``Temp(C)`` by itself is only a name.
+
+    Where the rule is faulty anyway, this is the likely cause, so it stands among the errors.
+    """
     for position, rule in rules.items():
         names = [name for name in dict.fromkeys([*rule.premises, rule.conclusion]) if "(" in name or ")" in name]
         uses = Counter(variable for name in names for variable in dict.fromkeys(_VARIABLE.findall(name)))
         for variable, count in uses.items():
             if count > 1:
-                yield Finding(("rules", position), f"{variable} is not a variable. {_NO_VARIABLES}", is_error=False)
+                is_faulty = not known.ids >= {rule.conclusion, *(fact for fact, _ in rule.literals)}
+                yield Finding(("rules", position), f"{variable} {NOT_A_VARIABLE}", is_error=is_faulty)
                 return
 
 

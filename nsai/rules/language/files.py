@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from nsai.errors import UserError, suggestion
 from nsai.io.documents import Document, Place, read_document
-from nsai.rules.language.checks import Finding, reference_errors, structure_findings
+from nsai.rules.language.checks import NOT_A_VARIABLE, Finding, reference_errors, structure_findings
 from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.language.schema import Constraint, Exclusive, Fact, Rule, RuleFile
 
@@ -92,6 +92,7 @@ def check_rules(source: str | Path | Mapping[str, Any], encoding: str | None = N
             findings.append(finding._replace(place=(section, positions[section][name])))
 
     errors, notes = _messages(findings, document, origin)
+    notes.sort(key=lambda note: not note.endswith(NOT_A_VARIABLE))  # it explains others, and a load shows only a few
     return Report(None if errors else base, errors, notes)
 
 
