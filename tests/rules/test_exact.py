@@ -4,7 +4,6 @@ import copy
 import itertools
 import json
 import math
-import os
 import random
 from pathlib import Path
 
@@ -24,7 +23,6 @@ from tests.product.operations import Operations
 from tests.rules.test_engine import derive, inputs_for, rule_base
 from tests.rules.worlds import INPUTS, by_problog, by_worlds, random_inputs, uncertain_rules, written_chances
 
-MORE = int(os.environ.get("MORE", 1))
 SAMPLING = Semantics(max_nodes=0)
 DIAMOND = (["x"], "m", {"weight": 0.3}), (["m", "a"], "g"), (["m", "b"], "g"), (["m", "c"], "g")
 
@@ -47,7 +45,7 @@ def no_compiling(monkeypatch):
     monkeypatch.delattr("nsai.rules.engine.plan.compile_diagram")
 
 
-@pytest.mark.parametrize("seed", range(24 * MORE))
+@pytest.mark.parametrize("seed", range(24))
 def test_facts_and_rules_have_the_probability_of_their_worlds(seed):
     rng, group, content, base = problem(seed, layers=3)
     rows = [random_inputs(rng, group, crisp) for crisp in (0, 0.5, 1)]
@@ -63,14 +61,14 @@ def test_facts_and_rules_have_the_probability_of_their_worlds(seed):
             assert values_of(base, alone) == pytest.approx(expected, abs=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(100, 100 + 9 * MORE))
+@pytest.mark.parametrize("seed", range(100, 109))
 def test_it_is_problog(seed):
     rng, group, content, base = problem(seed, chances=12)
     row = random_inputs(rng, group)
     assert derive(base, **row) == pytest.approx(by_problog(content, row), abs=1e-5)
 
 
-@pytest.mark.parametrize("seed", range(200, 200 + 12 * MORE))
+@pytest.mark.parametrize("seed", range(200, 212))
 def test_gradients_are_those_of_the_sum_over_worlds(seed):
     rng, group, content, _ = problem(seed, chances=3)
     soft = rng.sample(content["rules"], 2)  # each learned value doubles the worlds
@@ -92,7 +90,7 @@ def test_gradients_are_those_of_the_sum_over_worlds(seed):
     torch.testing.assert_close(*gradients, atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("seed", range(300, 300 + 18 * MORE))
+@pytest.mark.parametrize("seed", range(300, 318))
 def test_bounds_hold_whatever_the_empty_cells_are(seed):
     rng, group, content, base = problem(seed, chances=3)
     row, empty = random_inputs(rng, group, crisp=seed % 5 == 0), rng.sample(INPUTS, rng.randint(1, 2))
@@ -158,7 +156,7 @@ def test_many_tangles_are_each_solved():
     torch.testing.assert_close(found[:, base.index["wide"]], values[:, base.index["z"]] * (1 - none))
 
 
-@pytest.mark.parametrize("seed", range(400, 400 + 6 * MORE))
+@pytest.mark.parametrize("seed", range(400, 406))
 def test_past_the_budget_it_samples_each_row_by_itself(seed, caplog):
     rng, group, content, base = problem(seed)
     rows = [random_inputs(rng, group), random_inputs(rng, group) | {"x3": math.nan}, random_inputs(rng, group, 1)]

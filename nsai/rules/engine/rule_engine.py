@@ -162,7 +162,10 @@ class RuleEngine(Indices):
             inputs, overfull = self.groups(batch.inputs, batch.log_inputs, batch.bounded)
             batch = batch._replace(inputs=inputs)
         inputs_learn = torch.is_grad_enabled() and batch.inputs.requires_grad
-        if graded is not None:
+        general = self._plans.get(self._kinds.every | UNKNOWNS * batch.bounded)
+        if general and not general.tangled_facts:  # the circuit is exact whatever the inputs are, so save the look
+            signature = self._kinds.every
+        elif graded is not None:
             signature = self._kinds.of_mask(graded)
         elif may_look and not inputs_learn:  # a gradient is that of a graded input, even at 0 or 1
             signature = self._kinds.of_batch(batch.inputs, batch.log_inputs)
