@@ -64,7 +64,7 @@ def compile_diagram(program: GroundProgram, roots: Sequence[int], max_nodes: int
 
 def join_diagrams(diagrams: Sequence[Diagram]) -> Diagram:
     """Make one diagram of those of several programs. Its outcomes and its roots are theirs, in the same order."""
-    shifted = []
+    shifted: list[Diagram] = []
     nodes = columns = choices = 0
     for diagram in diagrams:
         numbers = np.arange(len(diagram.heights))

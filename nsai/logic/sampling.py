@@ -5,15 +5,13 @@ An atom's truth in many worlds is the bits of one Python integer, so that each r
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nsai.logic.boolean import Valuation
 from nsai.logic.ground import Component, GroundProgram
-
-Counts = TypeVar("Counts", bound=Any)  # arrays or tensors
 
 SAMPLES = 100_000
 
@@ -108,8 +106,8 @@ class Sampler:
         return np.stack(counts, axis=1)
 
 
-def standard_error(hits: Counts, trials: Counts) -> Counts:
-    """Give the standard error of ``hits / trials``. Laplace's smoothing keeps it above 0 where all trials agree."""
+def standard_error(hits: Any, trials: Any) -> Any:
+    """Give the standard error of ``hits / trials``, for arrays or tensors. Laplace's smoothing keeps it above 0."""
     smoothed = (hits + 1) / (trials + 2)
     return (smoothed * (1 - smoothed) / trials) ** 0.5
 

@@ -61,7 +61,7 @@ class InputKinds(Indices):
 
     def _signatures(self, grades: NDArray[np.generic]) -> NDArray[np.int64]:
         graded = np.bitwise_or.reduce(self._kinds * (grades != 0), axis=-1)
-        return graded | self.every & _PERCEIVED  # type: ignore[no-any-return]
+        return graded | self.every & _PERCEIVED
 
     def _grades(self, values: Tensor, log_inputs: bool) -> Tensor:
         """Select the inputs, and map false and true to 0, and all else to values of one sign."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -32,7 +33,7 @@ class Queries:
     @torch.inference_mode(False)  # autograd cannot save an index that was made in inference mode
     def __init__(self, translation: Translation, device: torch.device) -> None:
         def columns(rows: Sequence[Sequence[int]], count: int) -> tuple[Tensor, ...]:
-            return index_tensor(rows, device).view(len(rows), count).T.contiguous().unbind()
+            return index_tensor(np.array(rows), device).view(len(rows), count).T.contiguous().unbind()
 
         self._bounded = translation.bounded
         chances = translation.chances
@@ -51,7 +52,7 @@ class Queries:
         self._rules = index_tensor(translation.rules, device)
         queries = translation.fact_queries + translation.rule_queries
         rails = 1 + translation.bounded
-        self._queries = index_tensor(queries, device).view(len(queries), rails, 4).permute(2, 1, 0).flatten()
+        self._queries = index_tensor(np.array(queries).reshape(len(queries), rails, 4).T.flatten(), device)
         self._query_shape = 4, rails, len(queries)
         self._constraints, self._kept, self._all_kept = columns(translation.constraints, 3)
 
