@@ -125,7 +125,7 @@ def _in_mode(image: Image.Image, channels: int) -> Image.Image:
     if image.has_transparency_data:
         drawing = image.convert("RGBA")
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), drawing)
-        if np.min(image) > 255 * _NEARLY_WHITE and drawing.getbbox():  # white ink would vanish
+        if np.asarray(image).min() > 255 * _NEARLY_WHITE and drawing.getbbox():  # white ink would vanish
             image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), drawing)
     return image.convert("L" if channels == 1 else "RGB")
 
