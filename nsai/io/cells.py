@@ -11,40 +11,46 @@ from typing import Literal, NamedTuple
 
 DecimalMark = Literal[".", ","]
 DateOrder = Literal["ymd", "dmy", "mdy"]
+Precision = Literal["month", "day", "time", "zone"]
+
+PRECISIONS: tuple[Precision, ...] = ("month", "day", "time", "zone")
+"""How much a date says, from the least to the most."""
+
+CLOCK, DAYS = "h:mm", "days"
+"""The units of a time such as ``14:05`` and of a duration such as ``3 days``. Both are numbers of days."""
 
 TRUTH = dict.fromkeys(["true", "yes", "y", "t", "1"], True) | dict.fromkeys(["false", "no", "n", "f", "0"], False)
 
-MISSING_TEXT = frozenset({"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n"})
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!"}
+MISSING_TEXT = frozenset({"", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", "\\n", *_SPREADSHEET_ERRORS})
 """What stands for a missing value in any column, in lower case."""
-MISSING = MISSING_TEXT | {
-    "none",
-    "nat",
-    "n.a.",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-    "#div/0!",
-    "#value!",
-    "#num!",
-    "#ref!",
-}
+MISSING = MISSING_TEXT | {"none", "nat", "-", "--", "\u2013", "\u2014", "."}
 """What stands for one among numbers, dates and truth values. In text, ``none`` and ``-`` are categories."""
+
+INFINITIES = {sign + word: float(f"{sign}inf") for sign in ("", "+", "-") for word in ("inf", "infinity", "\u221e")}
 
 SECONDS_PER_DAY = 86_400
 
-_SIGN = r"[+\-\u2212]"
+_SIGN = r"[+\-\u2212\u2013]"
 _SPACES = " '\u2019\u00a0\u202f\u2009"  # these group digits with either decimal mark
 _CURRENCY = (
     r"[A-Z]{0,2}\$|[£¥\u20a0-\u20bf฿￥]|zł|Kč|kr\.?|元|円"
     r"|USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|KRW|SGD|HKD"
 )
-_SAME_CURRENCY = {"US$": "$", "USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
+_SAME_CURRENCY = {"US$": "$", "USD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "円": "¥", "INR": "₹"}
+_MAGNITUDES = {"k": 3, "m": 6, "mn": 6, "b": 9, "bn": 9}  # only after a currency sign, since 5m may be metres
 _NUMERAL = re.compile(
     rf"(?P<bracket>\()?(?P<sign>{_SIGN})?(?:(?P<before>{_CURRENCY})\s*(?(sign)|(?P<late_sign>{_SIGN})?))?"
     rf"(?P<digits>[.,]?\d(?:[{_SPACES}.,]?\d)*+[.,]?)(?:[eE](?P<exponent>[+-]?\d{{1,3}}))?"
-    rf"(?(before)|(?:\s*(?P<after>%|{_CURRENCY}))?)(?(bracket)\)|(?(sign)|(?P<final_sign>-)?))"
+    rf"(?(before)(?:\s?(?P<magnitude>(?i:{'|'.join(_MAGNITUDES)})))?|(?:\s*(?P<after>%|{_CURRENCY}))?)"
+    r"(?(bracket)\)|(?(sign)|(?P<final_sign>-)?))"
+)
+_CURRENCY_OUTSIDE = re.compile(rf"^({_CURRENCY})\s*\(")  # as in $(30.00)
+_ACCOUNTING_ZERO = re.compile(rf"({_CURRENCY})\s*-|-\s*({_CURRENCY})")
+_DURATION = re.compile(
+    r"(?=.)(?:(?P<days>-?\d{1,9}(?:\.\d+)?) days?,? ?)?"
+    r"(?:(?P<sign>[+-])?(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?\s?(?P<half>[AP]M)?)?",
+    re.IGNORECASE,
 )
 _DIGITS = {
     ".": re.compile(rf"(?:\d*|[1-9]\d{{0,2}}(?:[,{_SPACES}]\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})(?:\.\d*)?"),
@@ -65,6 +71,15 @@ _TIME = (
 _YEAR = r"(?P<year>\d{4}|\d\d)"
 _NAMED_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_MONTH_ALONE = [
+    re.compile(form, re.IGNORECASE | re.ASCII)
+    for form in (
+        r"(?P<year>(?:19|20)\d\d)[-/](?P<month>0[1-9]|1[0-2])",
+        r"(?P<month>0[1-9]|1[0-2])[-/](?P<year>(?:19|20)\d\d)",
+        rf"{_NAMED_MONTH}[-/ ](?P<year>\d{{4}})",
+    )
+]
+_DOUBTFUL_YEARS = range(40, 69)  # of two digits: 55 may be a birth in 1955, or the end of a loan in 2055
 _DATES = [
     re.compile(form + _TIME, re.IGNORECASE | re.ASCII)
     for form in (
@@ -95,29 +110,44 @@ class Numeral(NamedTuple):
 
     Attributes:
         readings: For each mark that it fits, the number as Python writes it. ``45%`` is ``45e-2``.
-        currency: Its currency sign, or an empty string.
+        unit: Its currency sign, ``%``, `CLOCK`, `DAYS` or an empty string.
     """
 
     readings: dict[str, str]
-    currency: str
+    unit: str
 
     @classmethod
     def parse(cls, cell: str) -> "Numeral | None":
         """Return the numeral, or ``None`` if the cell is not a number. Brackets or a final minus negate it."""
+        if cell.endswith(")"):
+            cell = _CURRENCY_OUTSIDE.sub(r"(\1", cell)
         if not (match := _NUMERAL.fullmatch(cell if cell.isascii() else cell.translate(_FROM_FULL_WIDTH))):
-            return None
-        bracket, sign, before, late_sign, digits, exponent, after, final_sign = match.groups()
+            return cls._of_other_forms(cell)
+        bracket, sign, before, late_sign, digits, exponent, magnitude, after, final_sign = match.groups()
         minus = "-" if bracket or final_sign or (sign or late_sign or "+") != "+" else ""
-        if after == "%":
-            exponent, after = str(int(exponent or 0) - 2), None
+        if magnitude or after == "%":
+            exponent = str(int(exponent or 0) + (_MAGNITUDES[magnitude.lower()] if magnitude else -2))
         scale = f"e{exponent}" if exponent else ""
         readings = {
             mark: minus + digits.translate(_TO_PYTHON[mark]) + scale
             for mark, form in _DIGITS.items()
             if form.fullmatch(digits)
         }
-        currency = before or after or ""
-        return cls(readings, _SAME_CURRENCY.get(currency, currency)) if readings else None
+        unit = before or after or ""
+        return cls(readings, _SAME_CURRENCY.get(unit, unit)) if readings else None
+
+    @classmethod
+    def _of_other_forms(cls, cell: str) -> "Numeral | None":
+        """Read a time of day, a duration, or the ``$ -`` that accountants write for zero."""
+        if match := _ACCOUNTING_ZERO.fullmatch(cell):
+            currency = match[1] or match[2]
+            return cls(dict.fromkeys(".,", "0"), _SAME_CURRENCY.get(currency, currency))
+        if not (match := _DURATION.fullmatch(cell)):
+            return None
+        days, sign, hours, minutes, seconds, _ = match.groups("0")
+        clock = 3600 * _hour(hours, match["half"]) + 60 * int(minutes) + float(seconds)
+        total = float(days) + (-clock if sign == "-" else clock) / SECONDS_PER_DAY
+        return cls(dict.fromkeys(".,", repr(total)), DAYS if match["days"] else CLOCK)
 
     @property
     def is_ambiguous(self) -> bool:
@@ -125,18 +155,23 @@ class Numeral(NamedTuple):
         return len(set(self.readings.values())) > 1
 
 
+def are_alike(unit: str, other: str) -> bool:
+    """Whether numbers in these two units can be compared. A number with no unit may be in any."""
+    return unit == other or not unit or not other or {unit, other} == {CLOCK, DAYS}
+
+
 def is_number(cell: str) -> bool:
     """Whether a cell is a number with either decimal mark."""
     return cell.replace(".", "", 1).isdecimal() or Numeral.parse(cell) is not None
 
 
-def number_text(cell: str, decimal: DecimalMark | None, currency: str = "") -> str:
+def number_text(cell: str, decimal: DecimalMark | None, unit: str = "") -> str:
     """Return a cell's number as Python writes it, with all its digits.
 
     Args:
         cell: Trimmed text.
         decimal: The decimal mark of the cell's column, if that is known.
-        currency: The currency of the cell's column, if it has one.
+        unit: The unit of the cell's column, if it has one.
 
     Raises:
         ValueError: If the cell is no number, does not fit its column, or is ambiguous. The message gives the cause.
@@ -144,8 +179,8 @@ def number_text(cell: str, decimal: DecimalMark | None, currency: str = "") -> s
     numeral = Numeral.parse(cell)
     if numeral is None:
         raise ValueError(f"{cell[:40]!r} is not a number")
-    if currency and numeral.currency not in {currency, ""}:
-        raise ValueError(f"{cell[:40]!r} is not in {currency}, as the rest of the column is. Convert it")
+    if not are_alike(unit, numeral.unit):
+        raise ValueError(f"{cell[:40]!r} is not in {unit}, as the rest of the column is. Convert it")
     if decimal is None and numeral.is_ambiguous:
         mark = "comma" if "," in cell else "point"
         raise ValueError(f"in {cell!r} the {mark} may mark decimals or thousands; set the `decimal` option")
@@ -173,19 +208,34 @@ def date_orders(cell: str) -> set[DateOrder]:
     return {order for order, month in months.items() if 1 <= int(month) <= 12}
 
 
-def read_date(cell: str, order: DateOrder | None = None, date_format: str | None = None) -> datetime:
-    """Read a date with an optional time. A time in another zone is converted to UTC, and any other is left as it is.
+def date_precision(cell: str, date_format: str | None = None) -> Precision:
+    """Return whether a date names a month, a day, a time, or a time with its zone."""
+    if date_format and formatted_date(cell, date_format):
+        return "zone" if "%z" in date_format else "time" if re.search("%[HIXc]", date_format) else "day"
+    parts = _date_parts(cell) or {}
+    if "time" not in parts:
+        return "month"
+    return "zone" if parts["zone"] else "time" if parts["time"] else "day"
+
+
+def read_date(
+    cell: str, order: DateOrder | None = None, date_format: str | None = None, precision: Precision = "zone"
+) -> datetime:
+    """Read a date with an optional time. One with no zone counts as UTC.
 
     Args:
         cell: Trimmed text.
         order: Whether the day or the month comes first in the cell's column, if that is known.
         date_format: A ``strptime`` format, which is tried first.
+        precision: How much of it to keep. With ``day``, it is the start of the day that the cell shows, in any zone.
 
     Raises:
         ValueError: If the cell is no date or is ambiguous. The message gives the cause.
     """
     moment = (date_format and formatted_date(cell, date_format)) or _date_as_written(cell, order)
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    if precision in {"month", "day"}:
+        return datetime(moment.year, moment.month, moment.day if precision == "day" else 1, tzinfo=UTC)
+    return moment if moment.tzinfo and precision == "zone" else moment.replace(tzinfo=UTC)
 
 
 def formatted_date(cell: str, date_format: str) -> datetime | None:
@@ -197,25 +247,43 @@ def formatted_date(cell: str, date_format: str) -> datetime | None:
 
 
 def _date_parts(cell: str) -> dict[str, str] | None:
-    return next((match.groupdict("") for form in _DATES if (match := form.fullmatch(cell))), None)
+    return next((match.groupdict("") for form in (*_DATES, *_MONTH_ALONE) if (match := form.fullmatch(cell))), None)
+
+
+def _hour(hour: str, half: str | None) -> int:
+    return int(hour) % 12 + 12 * (half.upper() == "PM") if half else int(hour)
 
 
 def _date_as_written(cell: str, order: DateOrder | None) -> datetime:
     parts = _date_parts(cell)
     if parts is None:
         raise ValueError(f"{cell[:40]!r} is not a date. Write it as 2024-12-31, or set the `date_format` option")
+    parts = {"day": "1", "time": "", "half": "", "zone": ""} | parts
     if len(parts["year"]) == 2:
-        raise ValueError(f"{cell!r} has no four-digit year. Set the `date_format` option, such as %d/%m/%y or %m/%d/%y")
+        parts["year"] = _full_year(cell, parts)
     if "first" in parts:
         parts["day"], parts["month"] = _day_and_month(cell, parts["first"], parts["second"], order)
     month = _MONTHS.get(parts["month"].lower()) or int(parts["month"])
     hour, _, rest = (parts["time"] or "0:00").partition(":")
-    hours = int(hour) % 12 + 12 * (parts["half"].upper() == "PM") if parts["half"] else int(hour)
+    hours = _hour(hour, parts["half"])
     zone = parts["zone"].upper().replace("UTC", "Z")
     try:
         return datetime.fromisoformat(f"{parts['year']}-{month:02}-{int(parts['day']):02}T{hours:02}:{rest}{zone}")
     except ValueError as error:
         raise ValueError(f"{cell!r} is not a date: {error}") from None
+
+
+def _full_year(cell: str, parts: dict[str, str]) -> str:
+    """Complete a year of two digits. In ``01/02/03``, any of the three parts might be the year."""
+    if "first" in parts:
+        forms = " or ".join(re.sub(r"\d+(\D)\d+\D\d+.*", form, cell) for form in (r"%d\1%m\1%y", r"%m\1%d\1%y"))
+        raise ValueError(f"{cell!r} has no four-digit year. Set the `date_format` option, such as {forms}")
+    if (year := int(parts["year"])) in _DOUBTFUL_YEARS:
+        raise ValueError(
+            f"{cell!r} may be in 19{year} or 20{year}. Write four-digit years, or for 20{year} set the `date_format` "
+            "option, such as %d-%b-%y for 31-Jan-55"
+        )
+    return str(year + (2000 if year < _DOUBTFUL_YEARS.start else 1900))
 
 
 def _day_and_month(cell: str, first: str, second: str, order: DateOrder | None) -> tuple[str, str]:
@@ -225,6 +293,8 @@ def _day_and_month(cell: str, first: str, second: str, order: DateOrder | None) 
             leading = "day" if order == "dmy" else "month"
             raise ValueError(f"{cell!r} does not have the {leading} first, as the rest of its column has")
         possible = {order}
+    elif len(possible) > 1 and cell[len(first)] == ".":  # where dates are written with points, the day comes first
+        possible = {"dmy"}
     if len(possible) > 1 and int(first) != int(second):
         raise ValueError(
             f"in {cell!r} the day and the month are ambiguous. Set the `date_format` option, "

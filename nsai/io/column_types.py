@@ -13,7 +13,22 @@ from typing import Any, cast
 
 import numpy as np
 
-from nsai.io.cells import MISSING, MISSING_TEXT, TRUTH, DateOrder, DecimalMark, Numeral, date_orders, formatted_date
+from nsai.io.cells import (
+    CLOCK,
+    DAYS,
+    INFINITIES,
+    MISSING,
+    MISSING_TEXT,
+    PRECISIONS,
+    TRUTH,
+    DateOrder,
+    DecimalMark,
+    Numeral,
+    Precision,
+    date_orders,
+    date_precision,
+    formatted_date,
+)
 from nsai.io.columns import Column, ColumnType, Conventions, Kind, Table
 
 _NUMERIC_SHARE = 0.9  # of the cells that are not missing; below 1, so that one typo is an error and not a new type
@@ -21,6 +36,11 @@ _POINT_CURRENCIES = {"$", "£", "¥", "₹"}
 # A code has a leading zero, more digits than a float holds, or an E between whole numbers.
 _IS_CODE = re.compile(r"0\d+|\d{16,}|\d+[eE]\d{1,3}").fullmatch
 _HAS_DIGIT = re.compile(r"\d").search
+_MONTH_SHAPES = {
+    form.format(mark, month) for form in ("1111{}{}", "{1}{0}1111") for mark in "-/" for month in ("01", "11")
+}
+_IS_COMPACT_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])").fullmatch
+_SALES_REGIONS = {"EMEA", "APAC", "LATAM", "APJ", "ANZ", "MEA", "MENA", "EU"}
 
 
 def settle_types(
@@ -50,13 +70,15 @@ def settle_types(
 
     types = {}
     for name, survey in surveys.items():
-        base = trained.get(name) or ColumnType(survey.kind, survey.missing)
+        base = trained.get(name) or ColumnType(survey.kind, survey.missing, has_compact_dates=True)
         decimal = conventions.decimal or survey.decimal or (base.decimal if marks_kept else None)
         order = survey.date_order or (base.date_order if orders_kept else None)
         types[name] = dataclasses.replace(
             base,
             decimal=decimal or _decimal_by_context(survey, conventions.delimiter, used_marks, all_marks),
-            currency=base.currency or survey.currency,
+            unit=base.unit or survey.unit,
+            precision=max(filter(None, [*survey.precisions, base.precision]), key=PRECISIONS.index, default=None),
+            has_compact_dates=base.has_compact_dates and survey.has_compact_dates,
             date_order=order or ((conventions.shown_order or "ymd") if survey.orders.keys() == {"ymd"} else None),
             date_format=conventions.date_format or base.date_format,
         )
@@ -70,9 +92,11 @@ class _Survey:
         self.forms: Counter[str] = Counter()
         self.marks: Counter[str] = Counter()  # of the numbers that fit only one decimal mark
         self.ambiguous_marks: set[str] = set()  # the points and commas that may as well group thousands
-        self.currencies: Counter[str] = Counter()
+        self.whole_digits: set[int] = set()  # the lengths of the numbers that have no mark at all
+        self.units: Counter[str] = Counter()
         self.orders: Counter[str] = Counter()
-        self._letter_pairs: set[str] = set()
+        self.precisions: set[Precision] = set()
+        self._capitals: set[str] = set()  # the words that may be codes of countries or regions
         self._date_format = date_format
 
     def add(self, column: Column) -> None:
@@ -87,33 +111,38 @@ class _Survey:
             if self._date_format and formatted_date(shape, self._date_format):
                 self.forms["date"] += total
                 self.orders["ymd"] += total
+                self.precisions.add(date_precision(shape, self._date_format))
                 continue
             self.forms["code"] += total * bool(_IS_CODE(shape))
             self.forms["number"] += stored_count  # which says nothing about how the text beside it is written
-            if total > stored_count and self._add_text(shape, total - stored_count):
+            if stored_count and (numeral := Numeral.parse(shape)) and numeral.unit:
+                self.units[numeral.unit] += stored_count
+            if shape == "11111111" and all(map(_IS_COMPACT_DATE, column.cells[place_of_cell == place])):
+                self.forms["compact_date"] += total
+            if shape in _MONTH_SHAPES:  # 2024-25 has the shape of a month, and is none
+                are_months = all(map(date_orders, column.cells[place_of_cell == place]))
+                self.forms["month" if are_months else "not_month"] += total
+                self.precisions.add("month")
+                self.orders["ymd"] += total
+            elif total > stored_count and self._add_text(shape, total - stored_count):
                 for cell in np.flatnonzero(place_of_cell == place).tolist():
                     orders = date_orders(cells[cell])
                     self.orders[orders.pop() if len(orders) == 1 else "either"] += int(counts[cell])
 
     def _add_text(self, shape: str, count: int) -> bool:
         """Count the cells of one shape. Returns whether they are dates whose order only their digits can show."""
-        word = shape.casefold()
-        if word in MISSING:
+        word, has_digit = shape.casefold(), _HAS_DIGIT(shape)
+        if word in MISSING or word in INFINITIES:
             self.forms["missing" if word in MISSING_TEXT else "none"] += count
-        elif not _HAS_DIGIT(shape):
+        elif (has_digit or "-" in shape) and (numeral := Numeral.parse(shape)):
+            self._add_number(shape, numeral, count)
+        elif not has_digit:
             self.forms["truth" if word in TRUTH else "word"] += count
-            if len(shape) == 2 and shape.isupper():
-                self._letter_pairs.add(shape)
-        elif numeral := Numeral.parse(shape):
-            self.forms["number"] += count
-            if numeral.currency:
-                self.currencies[numeral.currency] += count
-            if numeral.is_ambiguous:
-                self.ambiguous_marks.add("," if "," in shape else ".")
-            elif len(numeral.readings) == 1:
-                self.marks[next(iter(numeral.readings))] += count
+            if (len(shape) == 2 and shape.isupper()) or shape in _SALES_REGIONS:
+                self._capitals.add(shape)
         elif orders := date_orders(shape):
             self.forms["date"] += count
+            self.precisions.add(date_precision(shape))
             if orders != {"ymd"}:
                 return True
             self.orders["ymd"] += count
@@ -121,12 +150,23 @@ class _Survey:
             self.forms["word_with_digit"] += count
         return False
 
+    def _add_number(self, shape: str, numeral: Numeral, count: int) -> None:
+        self.forms["number"] += count
+        if numeral.unit:
+            self.units[numeral.unit] += count
+        if numeral.is_ambiguous:
+            self.ambiguous_marks.add("," if "," in shape else ".")
+        elif len(numeral.readings) == 1:
+            self.marks[next(iter(numeral.readings))] += count
+        else:
+            self.whole_digits.add(sum(map(str.isdecimal, shape)))
+
     @property
     def kind(self) -> Kind:
         """What the column holds."""
         if not self._values:
             return "text" if self.forms["none"] else "empty"
-        if 2 * self.forms["date"] > self._values:
+        if 2 * (self.forms["date"] + (0 if self.forms["not_month"] else self.forms["month"])) > self._values:
             return "date"
         if self.is_numeric:
             return "code" if self.forms["code"] and not self.marks else "number"
@@ -142,10 +182,11 @@ class _Survey:
 
     @property
     def missing(self) -> tuple[str, ...]:
-        """What stands for a missing value in it. Among other two-letter codes, NA is Namibia or North America."""
+        """What stands for a missing value in it. Among the codes of other places, NA is Namibia or North America."""
         if self.is_numeric or self.kind in {"date", "truth"}:
             return tuple(sorted(MISSING))
-        return tuple(sorted(MISSING_TEXT - {"na"} if len(self._letter_pairs - {"OK"}) > 1 else MISSING_TEXT))
+        is_place = len(self._capitals - {"OK"}) > 1 or self._capitals & _SALES_REGIONS
+        return tuple(sorted(MISSING_TEXT - {"na"} if is_place else MISSING_TEXT))
 
     @property
     def decimal(self) -> DecimalMark | None:
@@ -153,9 +194,14 @@ class _Survey:
         return cast(DecimalMark | None, _commonest(self.marks))
 
     @property
-    def currency(self) -> str:
-        """The currency of its amounts."""
-        return _commonest(self.currencies) or ""
+    def unit(self) -> str:
+        """The unit of its numbers. Python writes a duration with ``days`` only if it is that long."""
+        return DAYS if self.units[DAYS] else _commonest(self.units) or ""
+
+    @property
+    def has_compact_dates(self) -> bool:
+        """Whether all its values look like ``20250131``."""
+        return self.forms["compact_date"] == self._values
 
     @property
     def date_order(self) -> DateOrder | None:
@@ -164,7 +210,8 @@ class _Survey:
 
     @property
     def _values(self) -> int:
-        return sum(self.forms[form] for form in ("number", "date", "truth", "word", "word_with_digit"))
+        forms = "number", "date", "month", "not_month", "truth", "word", "word_with_digit"
+        return sum(self.forms[form] for form in forms)
 
 
 def _shapes(cells: list[str]) -> list[str]:
@@ -201,15 +248,24 @@ def _decimal_by_context(
     """
     if not survey.ambiguous_marks or len(survey.ambiguous_marks) > 1:
         return None
-    if survey.currency in _POINT_CURRENCIES:
+    has_currency = survey.unit not in {"", "%", CLOCK, DAYS}
+    longest_whole = max(survey.whole_digits, default=0)
+    # Beside 980, or a whole amount of money, 52.000 is hardly a number that was written with three decimals.
+    looks_grouped = longest_whole == 3 or (has_currency and delimiter == ";" and longest_whole in {1, 2})
+    if survey.unit in _POINT_CURRENCIES and not (looks_grouped and "." in survey.ambiguous_marks):
         return "."
     if "," in used_marks:
         return "," if len(used_marks) == 1 and delimiter not in {",", None} else None
     if used_marks:
         return "."
     if "," in survey.ambiguous_marks:
-        return "." if delimiter == "," and (survey.currency or all_marks() == {"."}) else None
-    return None if survey.currency or (delimiter != "," and "," in all_marks()) else "."
+        groups = (delimiter == "," and longest_whole <= 3) or (delimiter != ";" and looks_grouped)
+        return "." if (groups and "," not in all_marks()) or (delimiter == "," and all_marks() == {"."}) else None
+    if not has_currency and (delimiter == "," or longest_whole > 3 or all_marks() == {"."}):
+        return "."
+    if looks_grouped:
+        return "," if delimiter == ";" and "." not in all_marks() else None
+    return None if has_currency or delimiter == ";" or "," in all_marks() else "."
 
 
 def _marks(surveys: Iterable[_Survey]) -> set[str]:

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
@@ -17,11 +17,15 @@ from numpy.typing import NDArray
 
 from nsai.errors import UserError, require, sentence
 from nsai.io.cells import (
+    CLOCK,
+    DAYS,
+    INFINITIES,
     MISSING,
     MISSING_TEXT,
     TRUTH,
     DateOrder,
     DecimalMark,
+    Precision,
     folded,
     is_number,
     number_text,
@@ -51,17 +55,21 @@ class ColumnType:
         kind: What the column holds. A ``code``, such as ``007``, is a name that happens to be written in digits.
         missing: What stands for a missing value in it, in lower case.
         decimal: Its decimal mark, unless nothing has shown it.
-        currency: Its currency sign, if it has one.
+        unit: The currency sign or other `Numeral.unit` of its numbers, if they have one.
         date_order: The order of the parts of its dates, unless that is ambiguous.
         date_format: The user's ``strptime`` format for them.
+        precision: How much the most precise of them says.
+        has_compact_dates: Whether its numbers could all be dates, as ``20250131`` could.
     """
 
     kind: Kind = "empty"
     missing: tuple[str, ...] = tuple(sorted(MISSING_TEXT))
     decimal: DecimalMark | None = None
-    currency: str = ""
+    unit: str = ""
     date_order: DateOrder | None = None
     date_format: str | None = None
+    precision: Precision | None = None
+    has_compact_dates: bool = False
 
 
 @dataclass(frozen=True)
@@ -257,12 +265,12 @@ class Table:
         return self.convert(name, lambda cell: cell.casefold() in marks) == 1
 
     def numbers(self, name: str) -> Values:
-        """Return ``[rows]`` numbers. A percentage is a share of 1, and an amount of money has lost its sign."""
+        """Return ``[rows]`` numbers. A percentage is a share of 1, and a time or a duration counts days."""
         return self._remembered(_numbers, name)
 
-    def seconds(self, name: str) -> Values:
-        """Return ``[rows]`` dates, as seconds since 1970."""
-        return self._remembered(_seconds, name)
+    def seconds(self, name: str, precision: Precision = "zone") -> Values:
+        """Return ``[rows]`` dates, as seconds since 1970. See `read_date` for ``precision``."""
+        return self._remembered(_seconds, name, precision)
 
     def confidences(self, name: str) -> Values:
         """Return ``[rows]`` values from 0 to 1, for cells that are truth values or numbers in that range."""
@@ -282,14 +290,19 @@ class Table:
         return values
 
     @functools.cached_property
-    def _converted(self) -> dict[tuple[object, str], Values]:
+    def _converted(self) -> dict[tuple[object, ...], Values]:
         return {}
 
-    def _remembered(self, convert: Callable[["Table", str], Values], name: str) -> Values:
+    def _remembered(self, convert: Callable[..., Values], *arguments: str) -> Values:
         """Many conditions may read one column."""
-        if (convert, name) not in self._converted:
-            self._converted[convert, name] = convert(self, name)
-        return self._converted[convert, name]
+        if (key := (convert, *arguments)) not in self._converted:
+            self._converted[key] = convert(self, *arguments)
+        return self._converted[key]
+
+
+def duration_cell(days: float) -> ShownNumber:
+    """Return the cell for a stored duration."""
+    return ShownNumber(f"{np.format_float_positional(days, trim='-')} {DAYS}", days)
 
 
 def number_reader(kind: ColumnType) -> Callable[[str], float]:
@@ -299,20 +312,46 @@ def number_reader(kind: ColumnType) -> Callable[[str], float]:
     def read(cell: str) -> float:
         if is_plain(cell):
             return float(cell.replace(",", "."))
-        return np.nan if cell.casefold() in MISSING else float(number_text(cell, kind.decimal, kind.currency))
+        if (word := cell.casefold()) in MISSING:
+            return np.nan
+        return INFINITIES.get(word) or float(number_text(cell, kind.decimal, kind.unit))
 
     return read
 
 
 def _numbers(table: Table, name: str) -> Values:
-    return table.convert(name, number_reader(table.type_of(name)), stored=True)
+    kind = table.type_of(name)
+    values = table.convert(name, number_reader(kind), stored=True)
+    if kind.unit:
+        _require_one_unit(table, name, values)
+    return values
 
 
-def _seconds(table: Table, name: str) -> Values:
+def _require_one_unit(table: Table, name: str, values: Values) -> None:
+    """Refuse ``10`` among percentages or times, and a stored number that is shown in a second currency."""
+    column, unit = table.column(name), table.type_of(name).unit
+    if unit in {"%", CLOCK}:
+        has_sign = np.strings.find(column.cells, "%" if unit == "%" else ":") >= 0
+        is_bare = ~(has_sign | np.strings.endswith(column.cells, DAYS))[column.codes]
+        if (faulty := is_bare & (abs(values) > 1) & np.isfinite(values)).any():  # up to 1, it is a share
+            [cell, *_] = table.text(name, faulty)
+            form = "percentages, as in 45%" if unit == "%" else "times, as in 14:05"
+            raise table.refusal(name, faulty, f"{cell[:40]!r} stands in a column of {form}. Write it in that way")
+    elif column.stored is not None and unit != DAYS:
+        is_other = ~np.isnan(column.stored) & ~np.strings.startswith(column.cells, unit)
+        is_other &= np.strings.lstrip(column.cells, "0123456789+-.einf") != ""
+        if (faulty := is_other[column.codes]).any():
+            [cell, *_] = table.text(name, faulty)
+            raise table.refusal(name, faulty, f"{cell!r} is not in {unit}, as the rest of the column is. Convert it")
+
+
+def _seconds(table: Table, name: str, precision: Precision) -> Values:
     kind = table.type_of(name)
 
     def read(cell: str) -> float:
-        return np.nan if cell.casefold() in MISSING else read_date(cell, kind.date_order, kind.date_format).timestamp()
+        if cell.casefold() in MISSING:
+            return np.nan
+        return read_date(cell, kind.date_order, kind.date_format, precision).timestamp()
 
     return table.convert(name, read)
 
@@ -330,7 +369,9 @@ def _cell_of(value: Any) -> tuple[str, float | None]:
     text = "" if value is None else str(value)
     if text in {"nan", "NaN", "NaT", "<NA>"}:
         return "", None
-    if isinstance(value, int | float | Decimal | np.number) and not isinstance(value, bool | np.timedelta64):
+    if isinstance(value, timedelta | np.timedelta64):
+        return duration_cell(float(np.timedelta64(value) / np.timedelta64(1, "D")))
+    if isinstance(value, int | float | Decimal | np.number) and not isinstance(value, bool):
         # From its shortest text, a float32 0.1 becomes the 0.1 of a rule. A whole float reads as an integer.
         return text.removesuffix(".0"), float(text)
     if isinstance(value, np.datetime64):

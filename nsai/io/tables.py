@@ -5,8 +5,9 @@ It finds the header and cuts the rows into columns. What the cells mean is settl
 
 import functools
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,10 +15,16 @@ from pathlib import Path
 from nsai.errors import UserError, require
 from nsai.io.cells import DecimalMark, folded, formatted_date
 from nsai.io.columns import ColumnType, Conventions, Table
-from nsai.io.table_sources import Source, find_header
+from nsai.io.table_sources import FINAL_ROWS, Row, Source, find_header
 
 _BLOCKS_KEPT = 8
-_TOTALS = {"total", "totals", "grand total"}
+_IS_TOTAL = re.compile(
+    "(grand |sub-?)?totals?|sum|(gesamt)?summe|(ins)?gesamt|gesamtergebnis|totale|totaal|total g[eé]n[eé]ral|suma|razem"
+    "|итого|всего|[合总總総][计計]|합계"
+).fullmatch
+_IS_BELOW_TOTAL = re.compile(
+    r"(average|avg|mean|median|min(imum)?|max(imum)?|count|std|mittelwert|durchschnitt|moyenne|sources?|notes?)\b|\*"
+).match
 _OTHER_WORKBOOKS = {".xls", ".xlsb", ".ods", ".numbers"}
 
 
@@ -118,20 +125,34 @@ class TableFile:
         source, layout = self._source, self._layout
         names = [name for name in self.header if is_wanted(name)]
         places = {name: place for place, name in reversed(list(enumerate(layout.names)))}
-        last = None
+        last, final_rows = None, deque[Row](maxlen=FINAL_ROWS)
         for block in source.blocks(layout, [places[name] for name in names]):
             last = block
+            final_rows += block.final_rows
             columns = dict(zip(names, block.columns, strict=True))
             yield Table(
                 columns, block.lines, source.origin, self.header, {}, self._conventions, self._path, source.unit
             )
         if last is None:
             raise UserError(f"{source.origin} has a header and no rows.")
-        require(
-            folded(last.final_row_start).rstrip(":") not in _TOTALS,
-            f"{source.origin}, line {last.lines[-1]} looks like a row of totals. "
-            "Delete it, or move it up if it is data.",
-        )
+        if line := _line_of_totals(final_rows):
+            raise UserError(
+                f"{source.origin}, line {line} looks like a row of totals. "
+                "Delete it and what follows it, or move it up if it is data."
+            )
+
+
+def _line_of_totals(final_rows: Iterable[Row]) -> int | None:
+    """Find a row of totals that ends the table, or has only footnotes and other summaries below it."""
+    rows = [(line, [folded(cell).rstrip(":") for cell in cells if cell.strip()]) for line, cells in final_rows]
+    rows = [(line, cells) for line, cells in rows if cells]
+    has_one_column = all(len(cells) == 1 for _, cells in rows)
+    for line, (label, *others) in reversed(rows):
+        if _IS_TOTAL(label):
+            return line
+        if has_one_column or (others and not _IS_BELOW_TOTAL(label)):
+            break
+    return None
 
 
 def _open(path: Path, is_known: Callable[[str], bool], form: TableFormat) -> Source:

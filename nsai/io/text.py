@@ -2,9 +2,11 @@
 
 import codecs
 import contextlib
+import gzip
 import json
 import os
 import re
+import zlib
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +33,8 @@ _REMEDY = (
     "Americas), cp1250 (Central Europe), cp1251 (Cyrillic), gbk or big5 (Chinese), cp932 (Japanese), cp949 (Korean), "
     "mac_roman, utf-16-le."
 )
+_GZIP = b"\x1f\x8b"
+_OTHER_ARCHIVES = (b"PK\3\4", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf")  # zip, bzip2, xz, zstd, 7z
 _FENCED = re.compile(r"(\s*)```\w* *(\n.*\n)```\s*", re.DOTALL)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
@@ -56,19 +60,23 @@ def open_text(path: Path, encoding: str | None = None) -> Iterator[TextIO]:
     """Open a text file, and turn a failure to decode it into a `UserError` that names the line and the option.
 
     Args:
-        path: The file.
+        path: The file, which may be compressed with gzip.
         encoding: Its encoding, unless it has a byte-order mark or clearly is UTF-8. So one setting serves a rule file
             in UTF-8 beside a table from Excel.
     """
     stated = encoding or os.environ.get(ENCODING_VARIABLE)
     stated = stated and _checked(stated)
-    chosen = _encoding_of(path, stated) if path.is_file() else stated or "utf-8-sig"  # a pipe can be read only once
+    chosen = stated or "utf-8-sig"
     try:
-        with path.open(encoding=chosen) as file:
+        if path.is_file():  # a pipe can be read only once
+            chosen = _encoding_of(path, stated)
+        with _open(path, "rt", encoding=chosen) as file:
             yield file
     except UnicodeError:
         name = chosen.removesuffix("-sig").replace("utf", "UTF")
         raise UserError(f"{path}{_first_undecodable_line(path, chosen)} cannot be read as {name}. {_REMEDY}") from None
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise UserError(f"{path} is a damaged gzip file ({error}). Copy or compress it again.") from None
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
@@ -122,16 +130,30 @@ def _checked(encoding: str) -> str:
     return encoding
 
 
+def _open(path: Path, mode: str, **options: Any) -> Any:
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(_GZIP)) == _GZIP:
+                return gzip.open(path, mode, **options)
+    return path.open(mode, **options)
+
+
 def _encoding_of(path: Path, stated: str | None) -> str:
-    with path.open("rb") as file:
+    with _open(path, "rb") as file:
         start = file.read(4096)
+    if start.startswith(_OTHER_ARCHIVES):
+        raise UserError(f"{path} is an archive, not text. Unpack it, or if it is a workbook, name it .xlsx.")
     for mark, encoding in _BYTE_ORDER_MARKS.items():
         if start.startswith(mark):
             return encoding
     chosen = stated if stated and not _is_clearly_utf8(path, stated) else "utf-8"
     # UTF-16 without its mark would pass for UTF-8, with a NUL beside each letter.
     if b"\0" in start and b"\0" not in "a".encode(chosen):
-        raise UserError(f"{path} holds NUL bytes, so it is not text in {chosen}. {_REMEDY}")
+        likely = "utf-16-le" if start.index(b"\0") % 2 else "utf-16-be"
+        raise UserError(
+            f"{path} holds NUL bytes, so it is not text in {chosen}. If it is UTF-16 with no byte-order mark, set the "
+            f"`encoding` option: --encoding {likely}."
+        )
     return chosen
 
 
@@ -142,7 +164,7 @@ def _is_clearly_utf8(path: Path, rival: str) -> bool:
     telling = re.compile(r"[^\0-\u07ff]" if is_multibyte else r"[^\0-\x7f]")
     found = False
     try:
-        with path.open(encoding="utf-8") as file:
+        with _open(path, "rt", encoding="utf-8") as file:
             while block := file.read(_BLOCK):
                 found = found or (not block.isascii() and telling.search(block) is not None)
     except UnicodeError:
@@ -153,6 +175,6 @@ def _is_clearly_utf8(path: Path, rival: str) -> bool:
 def _first_undecodable_line(path: Path, encoding: str) -> str:
     if not path.is_file():
         return ""
-    with contextlib.suppress(UnicodeError), path.open(encoding=encoding, errors="replace") as file:
+    with contextlib.suppress(UnicodeError), _open(path, "rt", encoding=encoding, errors="replace") as file:
         return next((f", line {number}" for number, line in enumerate(file, start=1) if "\ufffd" in line), "")
     return ""

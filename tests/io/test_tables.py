@@ -1,8 +1,9 @@
 import csv
+import gzip
 import io
 import os
 import threading
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def saved(text, encoding="utf-8"):
         ("note,name,result\n'a, b','Zoë Müller',1\n'it''s',François,2\n", "utf-8"),
         ('"name" , "result"\n"Zoë Müller" , "1"\n"François" , 2\n', "utf-8"),
         ('  name   result\n"Zoë Müller"  1\nFrançois \t 2  \n', "utf-8"),
+        ('"name" "result"\n"1" "Zoë Müller" 1\n"2" "François" 2\n', "utf-8"),
+        (CLEAN.replace("\nFr", "\n\ufeffname,result\nFr"), "utf-8"),
         ("```\n| name | result |\n| :-- | --: |\n| Zoë Müller | 1 |\n| François | 2 |\n```\n", "utf-8"),
     ],
 )
@@ -68,6 +71,26 @@ def test_what_python_writes_is_read_back_wherever_a_block_ends(rows, delimiter, 
         table = TableFile(saved(text.getvalue()), NAMES.__contains__).whole()
     assert list(zip(*map(table.text, NAMES), strict=True)) == rows
     assert table.lines.tolist() == np.cumsum([2] + [1 + "".join(row).count("\n") for row in rows])[:-1].tolist()
+
+
+@pytest.mark.parametrize("block", [1, 10_000])
+def test_a_stray_quote_between_tabs_is_text(block, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", block)
+    rows = [['"hello', "1"], ["b", '"5'], ['bye"', '6"'], ['"Weird Al" Yankovic', "7"]]
+    assert read(saved("".join(f"{a}\t{b}\n" for a, b in [NAMES, *rows]))) == rows
+    assert read(saved('id\tname\tresult\n1\t"a\nb"\t2\n2\tc\t"d\ne"\n')) == [["a\nb", "2"], ["c", "d\ne"]]
+
+
+def test_a_gzip_file_is_read():
+    (path := Path("table.csv.gz")).write_bytes(gzip.compress(CLEAN.encode("utf-16")))
+    assert read(path) == [["Zoë Müller", "1"], ["François", "2"]]
+    path.write_bytes(path.read_bytes()[:-12])
+    with pytest.raises(UserError, match="damaged gzip"):
+        read(path)
+
+
+def test_a_total_above_other_rows_is_data():
+    assert read(saved("name,result\nTotal,1\nShell,2\nAverage,3\n"))[0] == ["Total", "1"]
 
 
 def test_a_short_row_is_padded_and_one_column_is_not_split():
@@ -92,6 +115,8 @@ def test_a_pipe_is_read():
     [
         ("", "is empty"),
         ("name,result\na,1\nTotal,1\n", "line 3 looks like a row of totals"),
+        ("name,result\na,1\nTotal,1\nAverage,1\nFrom the census,\n", "line 3 looks like a row of totals"),
+        ("name;result\na;1\nSumme;1\n", "line 3 looks like a row of totals"),
         ("name,result\n", "no rows"),
         ("name,result,result\na,1,2\n", "stands twice"),
         ("name,result\na,1\nb,2\nc,3,5\n", "line 4: more cells"),
@@ -146,6 +171,7 @@ def test_numbers_in_either_convention(values, grouped, comma):
         *(("$52,000.00", 52_000), ("$52,000", 52_000), ("-$5", -5), ("$-5", -5), ("($1,200.50)", -1200.5)),
         *(("1.234,50 €", 1234.5), ("CHF 1'234.50", 1234.5), ("12 USD", 12), ("₹1,00,000", 100_000), ("1 234", 1234)),
         *(("45%", 0.45), ("7,5 %", 0.075), ("\u22123", -3), ("1.5E+03", 1500), (".5", 0.5), ("1.234", 1.234)),
+        *(("$ -", 0), ("$(30.00)", -30), ("\u20133", -3), ("$123.4k", 123_400), ("18:00", 0.75)),
         *(("30.5-", -30.5), ("\uff11\uff0e\uff15", 1.5)),
     ],
 )
@@ -162,7 +188,32 @@ def test_the_decimal_mark_is_settled_by_the_whole_column(chunk_rows):
 
 
 @pytest.mark.parametrize(
-    "text", ["a;b\n1,234;7\n", 'a,b\n"52,000","1,2"\n', "a;other\n52,000;1,2\n", "a;other\n52.000;1,5\n", "a\n1.234 €"]
+    ("text", "expected"),
+    [
+        ("b;a\nx;1.234\nx;980\nx;52.000\n", [1234, 980, 52_000]),
+        ("b;a\nx;$1.234\nx;$500\n", [1234, 500]),
+        ("b;a\nx;1.234 €\nx;12 €\n", [1234, 12]),
+        ('b,a\nx,"1,234"\nx,"52,000"\nx,999\n', [1234, 52_000, 999]),
+        ("b,a\nx,1.234\nx,980\n", [1.234, 980]),
+        ("b,a\nx,$3.459\nx,$4\n", [3.459, 4]),
+        ("other;a\n0.5;1.234\n1;980\n", [1.234, 980]),
+        ("b;a\nx;1.234\nx;9800\n", [1.234, 9800]),
+    ],
+)
+def test_thousands_are_told_from_decimals(text, expected):
+    assert numbers(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a;b\n1.234;7\n",
+        "a;b\n1,234;7\n",
+        'a,b\n"52,000","1,2"\n',
+        "a;other\n52,000;1,2\n",
+        "a;other\n52.000;1,5\n",
+        "a\n1.234 €",
+    ],
 )
 def test_a_doubtful_decimal_mark_is_left_to_the_user(text):
     with pytest.raises(UserError, match="`decimal` option"):
@@ -187,6 +238,7 @@ def test_parquet_and_a_data_frame_keep_their_types():
         "long": [2**62 + 1, 7],
         "price": [Decimal("1.234"), None],
         "code": pa.array(["007", "0,5"]).dictionary_encode(),
+        "wait": pa.array([timedelta(hours=30), None], pa.duration("us")),
         "flag": [True, False],
         "day": [date(1970, 1, 2), None],
         "moment": pa.array([datetime(1970, 1, 2), datetime(1970, 1, 1, 0, 0, 10)], pa.timestamp("ns")),
@@ -198,6 +250,7 @@ def test_parquet_and_a_data_frame_keep_their_types():
         np.testing.assert_equal(table.numbers("small"), [0.1, np.nan])
         np.testing.assert_equal(table.numbers("price"), [1.234, np.nan])
         np.testing.assert_equal(table.seconds("day"), [86_400, np.nan])
+        np.testing.assert_equal(table.numbers("wait"), [1.25, np.nan])
         assert table.seconds("moment").tolist() == [86_400, 10]
         assert table.confidences("flag").tolist() == [1, 0]
         assert (table.text("long"), table.text("code")) == ([str(2**62 + 1), "7"], ["007", "0,5"])

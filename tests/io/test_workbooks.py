@@ -1,5 +1,5 @@
 import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 import openpyxl
@@ -91,6 +91,44 @@ def test_dates_and_codes_read_as_they_are_shown():
     assert table.numbers("a").tolist() == [value for value, _ in shown]
     assert table.text("b")[:2] == ["2024-03-01", "2024-03-01 08:30:00"]
     assert Evaluator(table).truth(Condition("b == '01/03/2024' and a == '01234'").tree)[:2].tolist() == [1, 0]
+
+
+def formatted(*cells):
+    book = book_of(["a"], *([value] for value, _ in cells))
+    for row, (_, form) in enumerate(cells, start=2):
+        book.active.cell(row, 1).number_format = form
+    book.save(BOOK)
+    return read()
+
+
+@pytest.mark.parametrize(
+    ("value", "form", "text", "number"),
+    [
+        (45, '0"%"', "45%", 0.45),
+        (4.5, r"0.0\%", "4.5%", 0.045),
+        (0.07, "0%", "7%", 0.07),
+        (1234, "00000;@", "01234", 1234),
+        (1234, "[$-409]00000", "01234", 1234),
+        (1234, r"[<=99999]00000;00000\-0000", "01234", 1234),
+        (12345678, r"[<=99999]00000;00000\-0000", "01234-5678", 12345678),
+        (-5.5, '_("$"* #,##0.00_);_("$"* (#,##0.00)', "$-5.5", -5.5),
+        (timedelta(hours=30), "[h]:mm", "1.25 days", 1.25),
+    ],
+)
+def test_a_number_format_says_what_a_cell_means(value, form, text, number):
+    table = formatted((value, form))
+    assert (table.text("a"), table.numbers("a").tolist()) == ([text], [number])
+
+
+def test_a_second_currency_in_a_format_is_refused():
+    dollars = (5, '"$"#,##0.00')
+    with pytest.raises(UserError, match=r"line 5.*not in \$"):
+        formatted(dollars, dollars, (1e-7, "General"), (5, r"#,##0.00\ [$€-407]")).numbers("a")
+
+
+def test_a_repeated_header_is_passed_over():
+    book_of(["a", "b"], ["a", 1], ["a", "b"], ["x", 2])
+    assert read().text("a") == ["a", "x"]
 
 
 def test_a_merged_cell_counts_for_each_of_its_rows():

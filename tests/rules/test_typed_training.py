@@ -1,6 +1,7 @@
 """What a training table settles, and how a trained model then reads other tables."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,14 @@ from hypothesis import strategies as st
 
 from nsai.datamodules import RuleTables
 from nsai.errors import UserError
+from nsai.io.column_types import settle_types
+from nsai.io.columns import Table
 from nsai.io.items import Items
 from nsai.rules import load_rules
 from nsai.rules.tables import stored
 from nsai.rules.tables.binding import Binding
 from nsai.rules.tables.items import cases_of_items, describe_items
+from nsai.rules.tables.reading import CaseReader, InputColumns
 
 CONTENT = {
     "facts": [{"id": "seen", "source": "perception"}, "good"],
@@ -41,6 +45,55 @@ def test_money_percentages_and_dates_are_numeric_features(write, gap):
     np.testing.assert_allclose(encoded([*map(write, AMOUNTS), *[gap] * 10]), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "write", ["${}.5k".format, lambda n: f"{n // 4}:{n % 4 * 15:02}", lambda n: f"{n // 4} days {n % 4 * 6:02}:00:00"]
+)
+def test_abbreviated_amounts_times_and_durations_are_numeric_features(write):
+    np.testing.assert_allclose(encoded(map(write, range(40))), encoded(range(40)), atol=1e-6)
+
+
+def test_months_are_in_order_and_seasons_are_categories():
+    assert (encoded([f"{2020 + n // 12}-{n % 12 + 1:02}" for n in range(40)])[:, 0].diff() > 0).all()
+    assert encoded(["2011-12", "2012-13"]).tolist() == [[0.5, -0.5], [-0.5, 0.5]]
+
+
+def read_by_trained(training, cells):
+    expected = encoded(training * 10)[: len(cells)]
+    rules, table = load_rules(CONTENT), Table.of({"x": training * 10})
+    table = table.with_types(settle_types([table], ["x"]))
+    reader = CaseReader.fitted(table, rules, InputColumns(features=("x",)))
+    new = Table.of({"x": cells})
+    return reader.cases(new.with_types(settle_types([new], ["x"], trained=table.types))).inputs, expected
+
+
+@pytest.mark.parametrize(
+    ("training", "cells"),
+    [
+        *((["yes", "no"], cells) for cells in (["TRUE", "FALSE"], ["Y", "N"], [1, 0], [True, False])),
+        (["1", "0"], ["yes", "FALSE"]),
+        (["yes", "no", "maybe"], ["true", "false"]),
+        (["01", "07"], ["1", "7.0"]),
+    ],
+)
+def test_a_trained_model_knows_other_spellings_of_a_category(training, cells, caplog):
+    torch.testing.assert_close(*read_by_trained(training, cells))
+    assert "note" not in caplog.text
+
+
+def test_a_trained_model_does_not_misread_other_values(caplog):
+    inputs, _ = read_by_trained(["F", "M"], ["no", "male"])
+    assert inputs.tolist() == [[-0.5, -0.5]] * 2
+    assert "most values of the feature 'x'" in caplog.text
+    with pytest.raises(UserError, match="'10' stands in a column of percentages"):
+        read_by_trained(["5%", "80%"], ["10"])
+
+
+def test_a_bound_that_no_percentage_reaches_gets_a_note(caplog):
+    facts = [{"id": "seen", "when": "x > 50 or x > 1.2"}, "good"]
+    describe_items(Items({"x": ["45%", "130%"], "good": [1, 0]}), 2, load_rules(CONTENT | {"facts": facts}))
+    assert re.findall(r"Did you mean (.*)\?", caplog.text) == ["50%"]
+
+
 def test_words_among_many_numbers_are_categories_beside_them():
     inputs = encoded([*AMOUNTS, *["unknown"] * 10])
     np.testing.assert_allclose(inputs[:40, :2], encoded(AMOUNTS))
@@ -54,7 +107,11 @@ def test_none_and_repeated_codes_are_categories():
 
 @pytest.mark.parametrize(
     ("cells", "message"),
-    [([*AMOUNTS, "1O"], "line 42.*'1O' is not a number"), ([f"{n} kg" for n in AMOUNTS], "unit 'kg'")],
+    [
+        ([*AMOUNTS, "1O"], "line 42.*'1O' is not a number"),
+        ([f"{n} kg" for n in AMOUNTS], "unit 'kg'"),
+        ([f"lot {n}" for n in range(40)], "hardly ever repeat"),
+    ],
 )
 def test_a_feature_that_would_lose_its_order_is_refused(cells, message):
     with pytest.raises(UserError, match=message):

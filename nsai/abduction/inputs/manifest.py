@@ -18,7 +18,18 @@ from nsai.abduction.inputs.rows import Row
 from nsai.abduction.knowledge import Result
 from nsai.abduction.results import plain
 from nsai.errors import UserError, sentence, suggestion
-from nsai.io.cells import MISSING, MISSING_TEXT, DecimalMark, exact_number, folded, is_number, number_text, truth
+from nsai.io.cells import (
+    CLOCK,
+    DAYS,
+    MISSING,
+    MISSING_TEXT,
+    DecimalMark,
+    Numeral,
+    exact_number,
+    folded,
+    number_text,
+    truth,
+)
 from nsai.io.columns import ColumnType
 from nsai.io.image_files import listed_file, listed_images
 from nsai.io.tables import TableFormat
@@ -168,7 +179,7 @@ class Manifest:
     def _result(self, stated: Any, length: int, decimal: DecimalMark | None) -> Result | None:
         if stated is None or stated == "":
             return None
-        apparent = 0 if is_number(str(stated)) else ""  # a value of the kind that the stated one looks like
+        apparent = 0 if _is_amount(str(stated)) else ""  # a value of the kind that the stated one looks like
         if self._some_result is None:
             return _like(apparent, stated, decimal) if isinstance(stated, str) else plain(stated)
         model = self._some_result(length)
@@ -183,6 +194,11 @@ class Manifest:
         assert self._reasoner
         weights = torch.zeros(1, length, len(self.symbols))
         return self._reasoner.is_enumerated(length) and bool(self._reasoner.abduce(weights, [result]).explained)
+
+
+def _is_amount(cell: str) -> bool:
+    """Whether a cell is a number other than a time or a duration, which the knowledge would give as text."""
+    return cell.isdecimal() or ((numeral := Numeral.parse(cell)) is not None and numeral.unit not in {CLOCK, DAYS})
 
 
 def _like(model: Result | None, stated: Any, decimal: DecimalMark | None) -> Result | None:

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nsai.errors import UserError, require
-from nsai.io.cells import DecimalMark, folded
+from nsai.io.cells import MISSING_TEXT, DecimalMark, folded
 from nsai.io.column_types import settle_types
 from nsai.io.columns import ColumnType, Table
 from nsai.io.tables import TableFile, TableFormat
@@ -89,9 +90,22 @@ class TableRecords:
     def _inputs(self, chunk: Table, slot: int) -> list[Any]:
         if slot in self._images or not (columns := self._features.get(slot)):
             return _cells(chunk, self._images.get(slot))
-        rows = np.stack([chunk.numbers(column) for column in columns.values()], axis=1).tolist()
+        numbers = np.stack([chunk.numbers(column) for column in columns.values()], axis=1)
+        self._refuse_lost_slots(chunk, slot, np.isnan(numbers).all(axis=1))
+        rows = numbers.tolist()
         named = ({name: value for name, value in zip(columns, row, strict=True) if not isnan(value)} for row in rows)
         return [dict.fromkeys(columns) | values if values else None for values in named]
+
+    def _refuse_lost_slots(self, chunk: Table, slot: int, has_no_input: NDArray[np.bool_]) -> None:
+        """Empty cells end a shorter example. A mark such as NA says that the slot is there, and its input is lost."""
+        if not has_no_input.any():
+            return
+        has_no_label = [(cell or "").casefold() in MISSING_TEXT for cell in _cells(chunk, self._labels.get(slot))]
+        for name in self._features[slot].values():
+            column = chunk.column(name)
+            if (faulty := has_no_input & has_no_label & (column.cells != "")[column.codes]).any():
+                remedy = "Fill them in, or leave the cells empty if the example has fewer slots"
+                raise chunk.refusal(name, faulty, f"all features of slot {slot} are missing. {remedy}")
 
     def _check_columns(self) -> None:
         origin, header, slots = self._file.origin, self._file.header, self._slots

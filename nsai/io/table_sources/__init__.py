@@ -10,6 +10,7 @@ from nsai.io.cells import DateOrder, folded
 from nsai.io.columns import Column
 
 MAX_TITLE_ROWS = 50
+FINAL_ROWS = 12
 
 Row = tuple[int, list[str]]
 """The line on which a row starts, and its cells."""
@@ -33,7 +34,7 @@ class Block(NamedTuple):
 
     lines: NDArray[np.integer]
     columns: list[Column]
-    final_row_start: str = ""  # the first cell of the last row that is not empty, by which a row of totals is known
+    final_rows: Sequence[Row] = ()  # the last few with all their cells, among which a row of totals would be
 
 
 class Source(Protocol):

@@ -11,7 +11,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
@@ -21,7 +21,7 @@ from nsai.errors import UserError, require
 from nsai.io.cells import DateOrder, is_number
 from nsai.io.columns import Column
 from nsai.io.garbage import paused_garbage_collector
-from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout, Row
+from nsai.io.table_sources import FINAL_ROWS, MAX_TITLE_ROWS, Block, Layout, Row
 from nsai.io.text import open_text
 
 BLOCK_CHARACTERS = 2**21
@@ -31,15 +31,20 @@ csv.field_size_limit(2**31 - 1)  # Arrow takes a cell of any length, and both pa
 _DELIMITERS = "\t;|, "  # of two that split the rows equally well, the earlier is less likely to stand inside a cell
 _WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
 _SAMPLE_LINES = 200
+_TOP_CHARACTERS = 2**18
 _DICTIONARY = pa.dictionary(pa.int32(), pa.string())
 _SINGLE_QUOTED = re.compile(r"\s*'((?:[^']|'')*+)'\s*")
+_DOUBLE_QUOTED = re.compile(r'\s*"(?:[^"]|"")*+"\s*')
+_OPEN_QUOTE = re.compile(r'(?:^|\t) *"(?:[^"]|"")*+$')
 _FENCE = re.compile(r"```\w*")
-_MARKDOWN_RULE = re.compile(r"[-:\s]*")
+_MARKDOWN_RULE = re.compile(r"[-+:\s]*")
 
 
 class _Dialect(NamedTuple):
     delimiter: str
     quote: str
+    tabs: int = 0  # in a whole row
+    has_row_names: bool = False  # as R writes them: a first column for which the header has no cell
 
     def rows(self, lines: Iterable[str], first: int = 1) -> Iterator[tuple[int, list[str], int]]:
         """Yield each row's first line, its cells, which a blank row has none of, and the line after it."""
@@ -54,6 +59,7 @@ class _Dialect(NamedTuple):
         try:
             for cells in reader:
                 following = first + reader.line_num
+                cells = ["", *cells] if self.has_row_names and line == 1 else cells
                 yield line, [] if self._is_blank(cells) else cells, following
                 line = following
         except csv.Error as error:
@@ -68,6 +74,27 @@ class _Dialect(NamedTuple):
         quote, other = self.quote, rf"[^{re.escape(self.delimiter)}\n]"
         quoted_cell = rf"{quote}(?<!{other}{quote})(?:[^{quote}\n]++|{quote}{quote})*+{quote}(?!{other})"
         return quote not in text or quote not in re.sub(quoted_cell, "", text)
+
+    def without_stray_quotes(self, lines: list[str]) -> list[str]:
+        """Escape the quotes that are only text. Many programs write tab-separated cells as they are, with no quoting.
+
+        A quote that its line does not close starts a cell of several lines, unless that line and the next are whole
+        rows.
+        """
+        if self[:2] != ("\t", '"') or not self.tabs or self.is_regular("".join(lines)):
+            return lines
+        escaped, is_inside = [], False
+        for line, following in zip(lines, [*lines[1:], lines[-1]], strict=True):
+            if is_inside:
+                is_inside ^= line.count('"') % 2 == 1
+            elif not self.is_regular(line):
+                is_whole = line.count("\t") == self.tabs
+                is_inside = bool(_OPEN_QUOTE.search(line)) and not (is_whole and following.count("\t") == self.tabs)
+                if is_whole and not is_inside:
+                    escaped.append("\t".join(map(_quoted, line.rstrip("\n").split("\t"))) + "\n")
+                    continue
+            escaped.append(line)
+        return escaped
 
     def _is_blank(self, cells: list[str]) -> bool:
         """A table that was copied from Markdown also has fences around it, and a rule under its header."""
@@ -111,17 +138,23 @@ class Delimited:
         self._dialect = _best_dialect(sample, delimiter, find_header)
         self.delimiter = self._dialect.delimiter
         with open_text(self._path, encoding) as file:
-            rows = ((line, cells) for line, cells, _ in self._rows(file) if cells)
-            self.top = [(line, _unquoted(cells)) for line, cells in itertools.islice(rows, MAX_TITLE_ROWS + 1)]
+            rows = self._rows(itertools.chain(self._next_lines(file, _TOP_CHARACTERS), file))
+            top = list(itertools.islice((row for row in rows if row[1]), MAX_TITLE_ROWS + 1))
+        self.top = [(line, _unquoted(cells)) for line, cells, _ in top]
+        self._line_after = {0: 1} | {line: following for line, _, following in top}
         if self.top and delimiter is None:
             self._require_separated(find_header(self.top))
 
     def blocks(self, layout: Layout, places: Sequence[int]) -> Iterator[Block]:
         """Read the rows below the header, and keep the columns at these places."""
         with open_text(self._path, self._encoding) as file:
-            line = next(after for start, _, after in self._rows(file) if start == layout.line) if layout.line else 1
-            while lines := file.readlines(BLOCK_CHARACTERS):
+            line = self._line_after[layout.line]
+            above = list(itertools.islice(file, line - 1))
+            header = above[-1].strip() if layout.width > 1 and line == layout.line + 1 > 1 else None
+            while lines := self._next_lines(file, BLOCK_CHARACTERS):
                 text = "".join(lines)
+                if header and header in text:  # files that were joined end to end each bring their header
+                    lines = ["\n" if one.lstrip("\ufeff").strip() == header else one for one in lines]
                 require("\0" not in text, f"{self.origin} holds NUL bytes, so it is damaged. Save it again.")
                 block = self._arrow_block(lines, line, layout, places) if self._dialect.is_regular(text) else None
                 line += len(lines)
@@ -133,9 +166,16 @@ class Delimited:
                 if block is not None:
                     yield block
 
+    def _next_lines(self, file: TextIO, characters: int) -> list[str]:
+        lines = file.readlines(characters)
+        # Only the next line can show whether an open quote is a stray one.
+        while self.delimiter == "\t" and lines and _OPEN_QUOTE.search(lines[-1]) and (line := file.readline()):
+            lines.append(line)
+        return self._dialect.without_stray_quotes(lines)
+
     def _arrow_block(self, lines: list[str], first: int, layout: Layout, places: Sequence[int]) -> Block | None:
         """Parse lines that each hold one row. Returns ``None`` if any row has another width than the header."""
-        delimiter, quote = self._dialect
+        delimiter, quote, *_ = self._dialect
         blank = delimiter + quote + _WHITESPACE
         kept = [number for number, line in enumerate(lines) if line.strip(blank)]
         data = "".join([lines[number] for number in kept]).encode()
@@ -156,8 +196,8 @@ class Delimited:
         columns = {name: _column(parsed[name].chunk(0)) for name in wanted + unnamed}
         if any(any(columns[name].cells.tolist()) for name in unnamed):
             return None
-        [(_, final_row, _)] = self._rows([lines[kept[-1]]], first + kept[-1])
-        return Block(np.array(kept) + first, [columns[name] for name in wanted], _first_filled(final_row))
+        final_rows = [next(self._rows([lines[number]], first + number))[:2] for number in kept[-FINAL_ROWS:]]
+        return Block(np.array(kept) + first, [columns[name] for name in wanted], final_rows)
 
     def _rows_until(self, lines: Iterable[str], first: int, stop: int) -> tuple[list[Row], int]:
         """Return the rows that start before the line ``stop``, and the line after the last of them."""
@@ -191,7 +231,7 @@ class Delimited:
             distinct = dict(zip(dict.fromkeys(column), itertools.count()))
             codes = np.fromiter(map(distinct.__getitem__, column), dtype=np.intp, count=len(column))
             columns.append(Column.encoded(codes, _unquoted(list(distinct))))
-        return Block(np.array([line for line, _ in rows]), columns, _first_filled(rows[-1][1]))
+        return Block(np.array([line for line, _ in rows]), columns, rows[-FINAL_ROWS:])
 
     def _rows(self, lines: Iterable[str], first: int = 1) -> Iterator[tuple[int, list[str], int]]:
         try:
@@ -217,7 +257,7 @@ def _best_dialect(sample: list[str], delimiter: str | None, find_header: Callabl
     def merit(dialect: _Dialect) -> tuple[int, ...]:
         rows: list[Row] = []
         try:
-            for line, cells, _ in dialect.rows(sample):
+            for line, cells, _ in dialect.rows(dialect.without_stray_quotes(sample)):
                 rows += [(line, cells)] if cells else []
         except csv.Error:  # the sample may end inside a quoted cell, and a real fault is reported later
             pass
@@ -239,7 +279,21 @@ def _best_dialect(sample: list[str], delimiter: str | None, find_header: Callabl
     present = [candidate for candidate in _DELIMITERS if candidate in text]
     absent = [candidate for candidate in ",;\t|" if candidate not in text][:1]  # for a table of one column
     dialects = [_Dialect(one, quote) for one in ([delimiter] if delimiter else present + absent) for quote in quotes]
+    tabs = max((line.count("\t") for line in sample), default=0)
+    dialects = [dialect._replace(tabs=tabs, has_row_names=_has_row_names(sample, dialect)) for dialect in dialects]
     return max(dialects, key=merit)
+
+
+def _has_row_names(sample: list[str], dialect: _Dialect) -> bool:
+    """Whether each row has one more cell than the header, and starts with a name of its own in quotes."""
+    if len(sample) < 2 or not all(line.startswith('"') for line in sample):
+        return False
+    try:
+        header, *rows = (cells for _, cells, _ in dialect.rows(sample))
+    except csv.Error:
+        return False
+    are_wider = all(len(cells) == len(header) + 1 for cells in rows)
+    return are_wider and any(cells[-1] for cells in rows) and len({cells[0] for cells in rows}) == len(rows)
 
 
 def _column(array: pa.DictionaryArray) -> Column:
@@ -254,5 +308,6 @@ def _unquoted(cells: list[str]) -> list[str]:
     return [match[1].replace("''", "'") if (match := _SINGLE_QUOTED.fullmatch(cell)) else cell for cell in cells]
 
 
-def _first_filled(cells: list[str]) -> str:
-    return next(filter(str.strip, cells), "")
+def _quoted(cell: str) -> str:
+    """Put a cell that holds a quote in quotes, unless it is in them already."""
+    return cell if '"' not in cell or _DOUBLE_QUOTED.fullmatch(cell) else '"' + cell.replace('"', '""') + '"'

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from nsai.errors import UserError, require
-from nsai.io.cells import DateOrder
-from nsai.io.columns import Column
+from nsai.io.cells import SECONDS_PER_DAY, DateOrder
+from nsai.io.columns import Column, duration_cell
 from nsai.io.table_sources import Block, Layout
 
 _BLOCK_CELLS = 2**19
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ZERO_TIME = re.compile(r"(?: 00:00:00)?(?:\.0+)?$")
 
 
@@ -58,6 +59,11 @@ def _column(array: pa.Array) -> Column:
     kind = array.type
     if pa.types.is_nested(kind):
         return Column.of(array.to_pylist())
+    if pa.types.is_float16(kind):  # which Arrow would write with the digits of a float32
+        return Column.of(np.array(array.to_pylist(), dtype=np.float16))
+    if pa.types.is_duration(kind):
+        day = SECONDS_PER_DAY * _TICKS_PER_SECOND[kind.unit]
+        return Column.of(None if n is None else duration_cell(n / day) for n in array.cast(pa.int64()).to_pylist())
     # Arrow writes a float as the shortest text that gives it, so a float32 0.1 becomes the 0.1 of a rule.
     encoded = array.cast(pa.string()).dictionary_encode(null_encoding="encode")
     cells = [cell or "" for cell in encoded.dictionary.to_pylist()]

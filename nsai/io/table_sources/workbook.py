@@ -30,9 +30,10 @@ from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 
 from nsai.errors import UserError, require, suggestion
 from nsai.io.cells import DateOrder, folded
-from nsai.io.columns import Column, ShownNumber
+from nsai.io.columns import Column
 from nsai.io.garbage import paused_garbage_collector
-from nsai.io.table_sources import MAX_TITLE_ROWS, Block, Layout, Row
+from nsai.io.table_sources import FINAL_ROWS, MAX_TITLE_ROWS, Block, Layout, Row
+from nsai.io.table_sources.number_formats import number_writer
 
 _BLOCK_CELLS = 2**17
 _SPOOL_IN_MEMORY = 2**24  # bytes
@@ -51,7 +52,6 @@ _STRICT = b"http://purl.oclc.org/ooxml/"
 _STRICT_NAMESPACE = re.compile(re.escape(_STRICT) + rb"(\w+)/")
 _RECALCULATE_ON_LOAD = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
 _NUMERIC_DATE_FORMAT = re.compile(r"(?:\[.*?\])?([dm])\1?\W+[dm]{1,2}\W+y", re.IGNORECASE)
-_CODE_FORMAT = re.compile(r"""(?:"[A-Za-z-]+")?0[0\\ /-]*0|\\?\(0+\\?\)[0\\ -]+0""")  # as 00000 or 000\-00\-0000
 
 _SheetRow = tuple[int, dict[int, Any]]  # a row's number, and its filled cells by their place from 0
 
@@ -108,15 +108,17 @@ class Workbook:
     def blocks(self, layout: Layout, places: Sequence[int]) -> Iterator[Block]:
         """Read the rows below the header. A cell with no heading, such as a note beside the table, is passed over."""
         above: dict[int, tuple[int, Any]] = {}  # for each place, a merged cell's last row and value
+        header = None
         for batch in self._batches():
+            header = header or next((cells for line, cells in batch if line == layout.line and len(cells) > 1), None)
             rows = [(line, cells) for line, cells in batch if line > layout.line and min(cells) < layout.width]
+            rows = [(line, cells) for line, cells in rows if cells != header]  # which may stand again on each page
             for line, cells in rows if self._merged else ():
                 above |= {place: (last, cells.get(place)) for place, last in self._merged.get(line, ())}
                 cells.update({place: value for place, (last, value) in above.items() if line <= last})
             if rows:
                 columns = [Column.of(self._values(rows, place)) for place in places]
-                final_row = rows[-1][1]
-                yield Block(np.array([line for line, _ in rows]), columns, str(final_row[min(final_row)]))
+                yield Block(np.array([line for line, _ in rows]), columns, list(map(_as_text, rows[-FINAL_ROWS:])))
 
     def _parse(self, file: BinaryIO, wanted: str | int | None, find_header: Callable[[list[Row]], Layout]) -> None:
         book: Any = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
@@ -189,15 +191,15 @@ def _top_rows(sheet: Any) -> list[Row]:
 
 
 def _filled_rows(parser: _Parser, book: Any) -> Iterator[_SheetRow]:
-    shown_as = functools.cache(lambda style: _code_writer(_number_format(book, style)))
+    shown_as = functools.cache(lambda style: number_writer(_number_format(book, style)))
     for line, cells in parser.parse():
         filled = {}
         for cell in cells:
             value = cell["value"]
             if value is None or (isinstance(value, str) and not value.strip()):
                 continue
-            if type(value) in (int, float) and (write := shown_as(cell["style_id"])) and value == abs(int(value)):
-                value = ShownNumber(write(int(value)), float(value))
+            if type(value) in (int, float) and (write := shown_as(cell["style_id"])):
+                value = write(value)
             filled[cell["column"] - 1] = value
         if filled:
             yield line, filled
@@ -229,19 +231,6 @@ def _shown_order(book: Any) -> DateOrder | None:
     starts = {match[1].lower() for form in book._number_formats if (match := _NUMERIC_DATE_FORMAT.match(form))}
     orders: dict[str, DateOrder] = {"d": "dmy", "m": "mdy"}
     return orders[starts.pop()] if len(starts) == 1 else None
-
-
-def _code_writer(number_format: str) -> Callable[[int], str] | None:
-    """Return the function that writes a whole number in this format, if that is the format of a code."""
-    if not _CODE_FORMAT.fullmatch(number_format):
-        return None
-    prefix, *gaps = re.sub(r'[\\"]', "", number_format).split("0")
-
-    def write(number: int) -> str:
-        digits = str(number).zfill(len(gaps))
-        return prefix + digits[: -len(gaps)] + "".join(map(str.__add__, digits[-len(gaps) :], gaps))
-
-    return write
 
 
 def _in_usual_namespaces(file: BinaryIO) -> BinaryIO:

@@ -11,7 +11,7 @@ from datetime import datetime
 import regex
 
 from nsai.errors import suggestion
-from nsai.io.cells import date_orders, exact_number, is_number, read_date
+from nsai.io.cells import Numeral, date_orders, exact_number, is_number, read_date
 
 MAX_LENGTH = 100_000
 MAX_DEPTH = 200
@@ -22,7 +22,7 @@ _QUOTED = r"""`([^`]*)`|(?:\br)?"((?:\\.|[^"\\])*)"|(?:\br)?'((?:\\.|[^'\\])*)'"
 # Dates, amounts and percentages may go without quotes. A % that has an operand after it is a remainder.
 _UNQUOTED = (
     r"(?<![\w.])(?:(?P<date>(?:19|20)\d\d(?P<a>[-/])\d\d?(?P=a)\d\d?|\d\d?(?P<b>[-/.])\d\d?(?P=b)(?:19|20)\d\d)(?![\w.])"
-    r"|(?P<amount>[$€£¥₹](?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
+    r"|(?P<amount>[$€£¥₹](?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?(?:(?i:[kmb]|[mb]n)\b)?"
     r"|\d*\.?\d+(?:%|\s%(?!\s*[-+]))(?=\s*(?:$|[-+*/<>=!,)\]}#]|(?:and|or|not|in)\b))))"
 )
 _LITERALS = re.compile(f"{_QUOTED}|{_UNQUOTED}")
@@ -43,10 +43,12 @@ class Condition:
     Attributes:
         tree: The syntax tree, in which each ``Name`` is a column. It is simplified: ``in`` has become an OR of
             equalities, ``a < b < c`` an AND of two comparisons, and text is always on the right of a comparison.
-            A date that is ordered or computed with has become a ``datetime``.
+            A date that is ordered or computed with has become a ``datetime``. The ``kind`` of such a constant is its
+            text, and that of a number is its `Numeral.unit`.
         columns: The columns that it reads, as it spells them.
         equalities: Each column that it compares with a text or a number by ``==``, ``!=`` or ``in``, and that value.
         matched: The columns in which it looks for a pattern.
+        bounds: Each column that it orders against a number with no unit, and that number.
 
     Raises:
         ValueError: If the text is outside the language. The message gives the cause.
@@ -62,6 +64,7 @@ class Condition:
         self.columns: list[str] = []
         self.equalities: list[tuple[str, str | float]] = []
         self.matched: list[str] = []
+        self.bounds: list[tuple[str, float]] = []
         source = _LITERALS.sub(self._as_python, text)
         try:
             tree = ast.parse(f"({source}\n)", mode="eval").body  # in brackets, it may span lines
@@ -138,7 +141,7 @@ class Condition:
                 return node
             case ast.Constant(value=datetime()):
                 return node
-            case ast.Constant(value=str() as text) if date_orders(text.strip()):
+            case ast.Constant(value=str() as text) if date_orders(text.strip()) or (":" in text and is_number(text)):
                 return _date_or_number(text)
             case ast.Name(id=name):
                 return self._unquoted.get(name) or self._column(node)
@@ -163,6 +166,9 @@ class Condition:
                     if isinstance(value, str | int | float) and not isinstance(value, bool):
                         self.equalities.append((column.id, value))
                     return ast.Compare(column, [op], [constant])
+        match (right, left) if isinstance(left, ast.Constant) else (left, right):
+            case ast.Name(id=name), ast.Constant(value=int() | float() as bound, kind=None):
+                self.bounds.append((name, bound))
         return ast.Compare(_measured(left), [op], [_measured(right)])
 
     def _column(self, node: ast.Name) -> ast.Name:
@@ -215,9 +221,9 @@ def _measured(operand: ast.expr) -> ast.expr:
 
 def _date_or_number(text: str) -> ast.Constant:
     """A rule file writes its numbers with a decimal point, and its dates so that they can be read in only one way."""
-    if not date_orders(text.strip()):
-        return ast.Constant(exact_number(text, "."))
+    if numeral := Numeral.parse(text):
+        return ast.Constant(exact_number(text, "."), numeral.unit)
     try:
-        return ast.Constant(read_date(text.strip()))  # type: ignore[arg-type]
+        return ast.Constant(read_date(text.strip()), text.strip())  # type: ignore[arg-type]
     except ValueError:
         raise ValueError(f"the date {text!r} is ambiguous or does not exist. Write it as 2024-12-31") from None

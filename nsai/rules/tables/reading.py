@@ -1,6 +1,7 @@
 """From the rows of a table to `Cases`."""
 
 import functools
+import logging
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,8 @@ from nsai.rules.language.rulebase import RuleBase
 from nsai.rules.tables.binding import Binding, perceived_in
 from nsai.rules.tables.features import Encoding, Features, measure
 from nsai.rules.tables.stored import PackedConfidences, StoredCases
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class CaseReader:
     inputs: InputColumns = InputColumns()
     encoding: Encoding | None = None
     types: Mapping[str, ColumnType] = field(default_factory=dict)
+    _noted: set[tuple[str, str]] = field(default_factory=set, compare=False, repr=False)  # so that chunks share a note
 
     @classmethod
     def fitted(cls, table: Table, rules: RuleBase, inputs: InputColumns) -> "CaseReader":
@@ -150,12 +154,24 @@ class CaseReader:
         if not len(table):
             return None
         if self.encoding:
-            return Features(table, self.encoding)
+            return self._features(table, self.encoding)
         if self.inputs.image:
             return self._images(table, table.text(self.inputs.image), cache_as)
         if self.inputs.text:
             return [unicodedata.normalize("NFC", text) for text in table.text(self.inputs.text)]
         return None
+
+    def _features(self, table: Table, encoding: Encoding) -> Features:
+        features = Features(table, encoding)
+        for name, cell in features.unfamiliar.items():
+            if (table.origin, name) not in self._noted:
+                self._noted.add((table.origin, name))
+                known = list(encoding[name]["categories"])[:5]
+                log.warning(
+                    f"note: most values of the feature {name!r} in {table.origin}, such as {cell[:40]!r}, count as "
+                    f"missing, since the model knows only other categories, such as {known}."
+                )
+        return features
 
     def _images(self, table: Table, names: list[str], cache_as: str | None) -> Tensor:
         lines = dict(zip(names, table.lines.tolist(), strict=True))

@@ -27,6 +27,12 @@ class UnseenValues:
             for fact, condition in binding.conditions.items()
             for equality in condition.equalities
         }
+        self._bounds = {
+            (name, bound): binding.base.facts[fact].id
+            for fact, condition in binding.conditions.items()
+            for name, bound in condition.bounds
+            if abs(bound) > 1
+        }
         self._cells: dict[str, set[str]] = defaultdict(set)
         self._origin = ""
 
@@ -39,6 +45,10 @@ class UnseenValues:
                 del self._facts[name, value]
             elif isinstance(value, str) and len(self._cells[name]) < _CANDIDATES:
                 self._cells[name].update(table.column(name).cells[:_CANDIDATES].tolist())
+        for name, bound in list(self._bounds):  # `x > 50` is 5000% to a column of percentages
+            is_percentage = folded(name) in table.columns and table.type_of(name).unit == "%"
+            if not is_percentage or (abs(table.numbers(name)) >= abs(bound)).any():
+                del self._bounds[name, bound]
         return self
 
     def report(self) -> None:
@@ -51,5 +61,10 @@ class UnseenValues:
         lines = [note for _, note in sorted(notes, key=lambda entry: entry[0])[:_NOTES_SHOWN]]
         if len(self._facts) > len(lines):
             lines.append(f"note: {len(self._facts) - len(lines)} more compared values never occur.")
+        lines += [
+            f"note: the fact {fact!r} compares the percentages in {name!r} with {bound}, which is {100 * bound:g}% and "
+            f"is never reached in {self._origin}. Did you mean {bound}%?"
+            for (name, bound), fact in itertools.islice(self._bounds.items(), _NOTES_SHOWN)
+        ]
         if lines:
             log.warning("\n".join(lines))
