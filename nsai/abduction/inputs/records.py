@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from nsai.errors import UserError, require
 from nsai.io.cells import MISSING_TEXT, DecimalMark, folded
 from nsai.io.column_types import settle_types
-from nsai.io.columns import ColumnType, Table
+from nsai.io.columns import ColumnType, Table, Values
 from nsai.io.tables import TableFile, TableFormat
 from nsai.io.text import read_json_lines
 
@@ -91,13 +90,14 @@ class TableRecords:
         if slot in self._images or not (columns := self._features.get(slot)):
             return _cells(chunk, self._images.get(slot))
         numbers = np.stack([chunk.numbers(column) for column in columns.values()], axis=1)
-        self._refuse_lost_slots(chunk, slot, np.isnan(numbers).all(axis=1))
+        self._refuse_lost_slots(chunk, slot, numbers)
         rows = numbers.tolist()
         named = ({name: value for name, value in zip(columns, row, strict=True) if not isnan(value)} for row in rows)
         return [dict.fromkeys(columns) | values if values else None for values in named]
 
-    def _refuse_lost_slots(self, chunk: Table, slot: int, has_no_input: NDArray[np.bool_]) -> None:
+    def _refuse_lost_slots(self, chunk: Table, slot: int, numbers: Values) -> None:
         """Empty cells end a shorter example. A mark such as NA says that the slot is there, and its input is lost."""
+        has_no_input = np.isnan(numbers).all(axis=1)
         if not has_no_input.any():
             return
         has_no_label = [(cell or "").casefold() in MISSING_TEXT for cell in _cells(chunk, self._labels.get(slot))]

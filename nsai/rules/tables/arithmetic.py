@@ -70,8 +70,8 @@ class Calculator:
                 precision = self._precision(left, right)
                 a, b = self._quantity(left, precision), self._quantity(right, precision)
                 _common_unit(a.unit, b.unit)
-            except _MismatchError as error:
-                return self._unknown_or_refused(_columns(comparison), *error.args)
+            except _MismatchError as mismatch:
+                return self._unknown_or_refused(_columns(comparison), *mismatch.args)
             outcome = np.full(len(self._table), np.nan)
             np.copyto(outcome, compare(a.values, b.values), where=~(np.isnan(a.values) | np.isnan(b.values)))
             # With no arithmetic, only the digits that a float drops can make two sides seem equal.
