@@ -101,9 +101,10 @@ class TableRecords:
         if not has_no_input.any():
             return
         has_no_label = [(cell or "").casefold() in MISSING_TEXT for cell in _cells(chunk, self._labels.get(slot))]
+        is_lost = has_no_input & np.array(has_no_label)
         for name in self._features[slot].values():
             column = chunk.column(name)
-            if (faulty := has_no_input & has_no_label & (column.cells != "")[column.codes]).any():
+            if (faulty := is_lost & (column.cells != "")[column.codes]).any():
                 remedy = "Fill them in, or leave the cells empty if the example has fewer slots"
                 raise chunk.refusal(name, faulty, f"all features of slot {slot} are missing. {remedy}")
 
