@@ -11,7 +11,7 @@ from nsai.logic.choices import Choice, Learned, written_value
 from nsai.logic.compilation import MAX_NODES, compile_diagram
 from nsai.logic.diagram import Diagram
 from nsai.logic.ground import GroundProgram, NegativeCycleError
-from nsai.logic.grounding import MAX_ATOMS, ground
+from nsai.logic.grounding import MAX_ATOMS, Grounding, ground
 from nsai.logic.program import Clause, Program, Question, is_helper, without_negation
 from nsai.logic.sampling import SAMPLES, Sampler
 from nsai.logic.terms import Struct, Term, instance, unify, written
@@ -26,6 +26,14 @@ class Answers(NamedTuple):
     standard_errors: dict[str, float] | None = None
 
 
+class GroundQuestions(NamedTuple):
+    """A grounding, with the literal of each instance of its queries, and the literals that its evidence makes true."""
+
+    grounding: Grounding
+    queries: dict[Term, int]
+    evidence: list[int]
+
+
 def answer_queries(
     program: Program, max_atoms: int = MAX_ATOMS, max_nodes: int = MAX_NODES, samples: int = SAMPLES, seed: int = 0
 ) -> Answers:
@@ -38,28 +46,13 @@ def answer_queries(
         samples: How many worlds to sample then.
         seed: The seed of those samples.
     """
-    questions = list(_instances(program, max_atoms))
-    goals = [without_negation(question.head.args[0]) for question in questions]
-    grounding = ground(program, [goal for goal, _ in goals], max_atoms, [question.place for question in questions])
+    grounding, answers, evidence = ground_questions(program, program.questions, max_atoms)
     ground_program = grounding.program
-    queries: dict[str, int] = {}
-    evidence: list[int] = []
-    for question, (goal, negated), answers in zip(questions, goals, grounding.answers, strict=True):
-        # A goal with no instances stands for itself, with an atom that is never true.
-        for answer, atom in answers.items() or [(goal, ground_program.atom())]:
-            literal = ~atom if negated else atom
-            if question.head.name == "query":
-                queries[written(Struct("\\+", (answer,)) if negated else answer)] = literal
-            else:
-                evidence.append(literal if _observed(question) else ~literal)
-
+    queries = {written(answer): literal for answer, literal in answers.items()}
     probabilities = np.array([[p for choice in grounding.choices for p in _written_probabilities(choice)]])
     observed = ground_program.add_rule(ground_program.atom(), evidence)
     joint = [ground_program.add_rule(ground_program.atom(), [query, observed]) for query in queries.values()]
-    try:
-        diagram = compile_diagram(ground_program, [*joint, observed], max_nodes)
-    except NegativeCycleError as error:
-        raise _placed(error, ground_program) from None
+    diagram = compile_diagram(ground_program, [*joint, observed], max_nodes)
 
     if diagram is not None:
         *log_joint, log_evidence = _log_probabilities(diagram, probabilities)
@@ -75,11 +68,33 @@ def answer_queries(
     return Answers(_named(queries, estimate.probabilities[0]), _named(queries, estimate.standard_errors[0]))
 
 
-def _instances(program: Program, max_atoms: int) -> Iterator[Question]:
+def ground_questions(program: Program, questions: Sequence[Question], max_atoms: int = MAX_ATOMS) -> GroundQuestions:
+    """Ground a program for some queries and evidence, and refuse it if they depend on a cycle through a negation."""
+    instances = list(_instances(program, questions, max_atoms))
+    goals = [without_negation(question.head.args[0]) for question in instances]
+    grounding = ground(program, [goal for goal, _ in goals], max_atoms, [question.place for question in instances])
+    queries: dict[Term, int] = {}
+    evidence: list[int] = []
+    for question, (goal, negated), answers in zip(instances, goals, grounding.answers, strict=True):
+        # A goal with no instances stands for itself, with an atom that is never true.
+        for answer, atom in answers.items() or [(goal, grounding.program.atom())]:
+            literal = ~atom if negated else atom
+            if question.head.name == "query":
+                queries[Struct("\\+", (answer,)) if negated else answer] = literal
+            else:
+                evidence.append(literal if _observed(question) else ~literal)
+    try:
+        grounding.program.components([*queries.values(), *evidence])
+    except NegativeCycleError as error:
+        raise _placed(error, grounding.program) from None
+    return GroundQuestions(grounding, queries, evidence)
+
+
+def _instances(program: Program, questions: Sequence[Question], max_atoms: int) -> Iterator[Question]:
     """Yield the questions, with those that have a body once for each of its solutions."""
-    conditions = [question.condition for question in program.questions if question.condition]
+    conditions = [question.condition for question in questions if question.condition]
     solutions = iter(ground(program, conditions, max_atoms).answers if conditions else [])
-    for head, condition, place in program.questions:
+    for head, condition, place in questions:
         if condition is None:
             yield Question(head, None, place)
         else:

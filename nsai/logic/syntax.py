@@ -33,10 +33,12 @@ class Place(NamedTuple):
     file: str
     line: int | None = None
 
+    def __str__(self) -> str:
+        return self.file if self.line is None else f"{self.file}, line {self.line}"
+
     def error(self, cause: str) -> UserError:
         """Make a `UserError` that names this place and the cause."""
-        where = self.file if self.line is None else f"{self.file}, line {self.line}"
-        return UserError(f"{where}: {cause}")
+        return UserError(f"{self}: {cause}")
 
 
 def parse_statements(text: str, file: str) -> Iterator[tuple[Term, Place]]:

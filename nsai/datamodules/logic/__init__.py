@@ -1,0 +1,1 @@
+"""The DataModules of logic programs."""
