@@ -5,6 +5,7 @@ from nsai.abduction.examples import Batch, Examples
 from nsai.abduction.inference import Abduction
 from nsai.abduction.knowledge import Emit, KnowledgeBase, StepwiseKnowledgeBase
 from nsai.abduction.outputs import Evaluation, TrainingOutput
+from nsai.abduction.programs import ProgramKnowledge
 from nsai.abduction.reader import SymbolReader
 from nsai.abduction.reasoner import Reasoner, SearchLimits
 from nsai.abduction.spec import AbductionSpec
@@ -20,6 +21,7 @@ __all__ = [
     "Examples",
     "FirstOf",
     "KnowledgeBase",
+    "ProgramKnowledge",
     "Reasoner",
     "SearchLimits",
     "StepwiseKnowledgeBase",

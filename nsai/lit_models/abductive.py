@@ -3,9 +3,11 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
+from jsonargparse.typing import register_type
 from torch import Tensor, nn
 
 from nsai.abduction import (
@@ -13,6 +15,7 @@ from nsai.abduction import (
     Batch,
     Evaluation,
     KnowledgeBase,
+    ProgramKnowledge,
     Reasoner,
     SearchLimits,
     SymbolReader,
@@ -44,11 +47,25 @@ _FREQUENCY_STEP = 0.05  # how far each batch moves the running mean of the readi
 _NETWORK = "reader.networks.0.0"
 
 
+class ProgramPath(str):
+    """The absolute path of a logic program. Its suffix tells it from a class's name, whose errors stay as they are."""
+
+    __slots__ = ()
+
+    def __new__(cls, path: str) -> "ProgramPath":
+        if Path(path).suffix.lower() not in {".pl", ".pro", ".problog"}:
+            raise ValueError(f"{path} is not a logic program, whose name ends in .pl")
+        return super().__new__(cls, Path(path).expanduser().absolute())
+
+
+register_type(ProgramPath, deserializer_exceptions=(ValueError, TypeError))
+
+
 class AbductiveLearner(Learner):
     """Learns to read symbols from knowledge about whole examples, and from any labels.
 
     Args:
-        knowledge: What a reading of an example must satisfy.
+        knowledge: What a reading of an example must satisfy: a `KnowledgeBase`, or the file of a logic program.
         network: Maps a batch of inputs to ``[inputs, width]``. Unless the width is the number of symbols,
             a linear layer is put on top. A softmax or a sigmoid at its end is undone.
         teacher: How the knowledge becomes targets.
@@ -74,7 +91,7 @@ class AbductiveLearner(Learner):
 
     def __init__(
         self,
-        knowledge: KnowledgeBase,
+        knowledge: KnowledgeBase | ProgramPath,
         network: nn.Module,
         teacher: Teacher = Teacher(),
         consistency_weight: float = 1.0,
@@ -94,6 +111,8 @@ class AbductiveLearner(Learner):
         require(consistency_weight >= 0, f"consistency_weight must be at least 0, not {consistency_weight}.")
         self.teacher, self.consistency_weight, self.label_smoothing = teacher, consistency_weight, label_smoothing
         self.separate_slots, self.standardize, self.search, self.muon_lr = separate_slots, standardize, search, muon_lr
+        if isinstance(knowledge, str | Path):
+            knowledge, self.file_arguments = ProgramKnowledge.read(knowledge), ("knowledge",)
         self.reasoner = Reasoner(knowledge, search)
         symbols = len(self.reasoner.symbols)
         self.register_buffer("frequencies", torch.full((symbols,), 1 / symbols))
@@ -138,8 +157,14 @@ class AbductiveLearner(Learner):
         self.reader.activation = checkpoint[KEY].get("activation")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Store which final activation of the network is undone."""
+        """Store which final activation of the network is undone, and the text of a program."""
         super().on_save_checkpoint(checkpoint)
+        if type(program := self.reasoner.knowledge) is ProgramKnowledge:
+            stored = {"text": program.text, "file": program.file}
+            setting = {"knowledge": {"class_path": "nsai.abduction.ProgramKnowledge", "init_args": stored}}
+            if config := checkpoint[KEY]["config"]:
+                config["model"]["init_args"].update(setting)
+            checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY] = {**self.hparams, **setting}
         checkpoint[KEY]["activation"] = self.reader.activation
 
     def describe_sample(self, sample: Sample) -> AbductionSpec:
