@@ -47,15 +47,16 @@ _FREQUENCY_STEP = 0.05  # how far each batch moves the running mean of the readi
 _NETWORK = "reader.networks.0.0"  # where the user's network stands in the state dict
 
 
-class ProgramPath(str):
+class ProgramPath:
     """The absolute path of a logic program. Its suffix tells it from a class's name, whose errors stay as they are."""
 
-    __slots__ = ()
-
-    def __new__(cls, path: str) -> "ProgramPath":
-        if Path(path).suffix.lower() not in {".pl", ".pro", ".problog"}:
+    def __init__(self, path: str) -> None:
+        self._path = Path(path).expanduser().absolute()
+        if self._path.suffix.lower() not in {".pl", ".pro", ".problog"}:
             raise ValueError(f"{path} is not a logic program, whose name ends in .pl")
-        return super().__new__(cls, Path(path).expanduser().absolute())
+
+    def __str__(self) -> str:
+        return str(self._path)
 
 
 register_type(ProgramPath, deserializer_exceptions=(ValueError, TypeError))
@@ -111,8 +112,8 @@ class AbductiveLearner(Learner):
         require(consistency_weight >= 0, f"consistency_weight must be at least 0, not {consistency_weight}.")
         self.teacher, self.consistency_weight, self.label_smoothing = teacher, consistency_weight, label_smoothing
         self.separate_slots, self.standardize, self.search, self.muon_lr = separate_slots, standardize, search, muon_lr
-        if isinstance(knowledge, str | Path):
-            knowledge, self.file_arguments = ProgramKnowledge.read(knowledge), ("knowledge",)
+        if isinstance(knowledge, ProgramPath | str | Path):
+            knowledge, self.file_arguments = ProgramKnowledge.read(str(knowledge)), ("knowledge",)
         self.reasoner = Reasoner(knowledge, search)
         symbols = len(self.reasoner.symbols)
         self.register_buffer("frequencies", torch.full((symbols,), 1 / symbols))

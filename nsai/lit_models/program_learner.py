@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from nsai.callbacks.ranks import in_input_order
 from nsai.errors import UserError, require
@@ -16,9 +16,9 @@ from nsai.lit_models.base import Learner
 from nsai.lit_models.optimization import ParameterGroup
 from nsai.lit_models.sampling import Sample
 from nsai.logic.learning import Batch, Budgets, Knowledge, ProgramModel, ProgramSpec
-from nsai.logic.learning.decisions import Calibration, Decision, decide
+from nsai.logic.learning.decisions import Calibration, Decision, Evaluation, decide
 from nsai.logic.learning.items import examples_of_items, range_of_items
-from nsai.logic.learning.model import Group, module_name, negative_log_likelihood
+from nsai.logic.learning.model import Group, TrainingOutput, module_name, negative_log_likelihood
 from nsai.logic.learning.predictions import ProgramPrediction, predictions
 from nsai.networks.pretrained import normalizes_images
 from nsai.ratios import RatioMetric
@@ -148,25 +148,31 @@ class ProgramLearner(Learner):
         self.require_built()
         return self.model(batch)
 
-    def training_step(self, batch: Batch) -> dict[str, Tensor]:
+    def training_step(self, batch: Batch) -> TrainingOutput:
         """Compute the negative log-likelihood of the results, and the penalty on the learnable probabilities."""
-        loss = negative_log_likelihood(self(batch)) + self.sparsity * self.model.expected_rules()
+        groups = self(batch)
+        loss = negative_log_likelihood(groups) + self.sparsity * self.model.expected_rules()
         if not loss.requires_grad:  # no example of this batch depends on anything that is learned
             loss = loss + 0 * self.trained_parameters()[0].sum()
-        return {"loss": self.with_unused_parameters(loss)}
+        return TrainingOutput(loss=self.with_unused_parameters(loss), groups=[group.detached() for group in groups])
 
     # Evaluation.
 
-    def validation_step(self, batch: Batch) -> None:
-        """Score a batch. During ``fit``, that waits until the whole split has given the calibration."""
-        if self.calibrate and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
-            self._uncalibrated += self._decisions(batch)
-        else:
-            self.test_step(batch)
+    @property
+    def _is_calibrating(self) -> bool:
+        return self.calibrate and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking
 
-    def test_step(self, batch: Batch) -> None:
+    def validation_step(self, batch: Batch) -> Evaluation:
+        """Score a batch. During ``fit``, that waits until the whole split has given the calibration."""
+        if not self._is_calibrating:
+            return self.test_step(batch)
+        self._uncalibrated += (decisions := self._decisions(batch))
+        return Evaluation(decisions=decisions)
+
+    def test_step(self, batch: Batch) -> Evaluation:
         """Score a batch."""
-        self._count(self._decisions(batch))
+        self._count(decisions := self._decisions(batch))
+        return Evaluation(decisions=decisions)
 
     def predict_step(self, batch: Batch) -> list[ProgramPrediction]:
         """Return one record for each example."""
@@ -193,7 +199,7 @@ class ProgramLearner(Learner):
 
     def on_validation_epoch_end(self) -> None:
         """Calibrate, if that is due, and log the validation scores."""
-        if self.calibrate and self.trainer.state.fn == "fit" and not self.trainer.sanity_checking:
+        if self._is_calibrating:
             decisions, self._uncalibrated = self._uncalibrated, []
             cases = [(one.log_odds, one.example.result is not False) for one in decisions if one.log_odds is not None]
             self.calibration = Calibration.fitted(sorted(itertools.chain(*in_input_order(self.trainer, [cases]))))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypedDict
 
 import numpy as np
 import torch
@@ -71,6 +71,12 @@ class Decision(NamedTuple):
     def is_right(self) -> bool:
         """Whether the answer is the example's result."""
         return as_stated(self.example.query, self.answer) == self.example.result
+
+
+class Evaluation(TypedDict):
+    """What a validation or test step gives to callbacks."""
+
+    decisions: list[Decision]  # of the examples that have a result, before any calibration
 
 
 def decide(batch: Batch, group: Group, always_answered: bool) -> Iterator[Decision]:

@@ -59,7 +59,7 @@ class ExampleFile:
         return self._examples(self._records(), image)
 
     def whole(self, kept_as: str) -> list[Example]:
-        """Read all examples, with their images decoded together and cached under a name for what ``read_image`` does."""
+        """Read all examples, with their images decoded together and cached. ``kept_as`` names how they are read."""
         records = list(self._records())
         lines = {name: record.line for record in reversed(records) for name in _image_names(record)}
         images = listed_images(self._path, lines, self._read_image, kept_as).unbind() if lines else ()

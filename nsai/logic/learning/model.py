@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypedDict, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nsai.errors import require, suggestion
+from nsai.errors import UserError, require, suggestion
 from nsai.logic.learning.examples import Batch
 from nsai.logic.learning.knowledge import Knowledge
 from nsai.logic.learning.learnable import ParameterKey
@@ -40,6 +41,17 @@ class Group(NamedTuple):
     log_outcomes: Tensor
     table: Tensor
     log_likelihoods: Tensor
+
+    def detached(self) -> "Group":
+        """Return the group without its gradients."""
+        return Group(self.structure, self.rows, *(tensor.detach() for tensor in self[2:]))
+
+
+class TrainingOutput(TypedDict):
+    """What a training step gives to callbacks."""
+
+    loss: Tensor
+    groups: list[Group]  # with their tensors detached
 
 
 class ProgramModel(nn.Module):
@@ -152,8 +164,9 @@ class ProgramModel(nn.Module):
         # Without inputs of their own, the examples of a structure all have one table.
         is_shared = not (structure.calls or structure.chances or structure.solver.method == "sampled")
         chances = [[example.chances[fact] for fact in structure.chances] for example in examples[: is_shared or None]]
-        holds = torch.tensor(chances, dtype=torch.float64)  # [rows, chances]
-        log_chances = to_device(torch.stack([holds, 1 - holds], dim=2).log().float(), log_shares.device)
+        holds = np.array(chances)  # [rows, chances], in double precision, so that 1 - p keeps its digits
+        both = torch.from_numpy(np.stack([holds, 1 - holds], axis=2).astype(np.float32))
+        log_chances = to_device(both.log(), log_shares.device)
 
         log_outcomes = structure.log_outcomes(log_chances, self._shares_of(structure, log_shares), neural)
         table = structure.solver.table(log_outcomes, wanted if self.training else ()).expand(len(rows), -1)
@@ -164,6 +177,12 @@ class ProgramModel(nn.Module):
     def _shares_of(self, structure: Structure, log_shares: Tensor) -> Tensor:
         """Return the rows of a structure's keys. Those that training never met are constants."""
         unmet = [key for key in structure.learned if key not in self._rows]
+        if unmet and self.training:
+            _, head = next(self.knowledge.learnables.heads_of(unmet[0]))
+            raise UserError(
+                f"`{head}` is to be learned, and the items that were sampled to build the model do not use it. "
+                "Give the examples as a file, which is read whole."
+            )
         if unmet:
             shares = [self.knowledge.learnables.unmet_shares(key, structure.learned[key]) for key in unmet]
             log_shares = torch.cat([log_shares, log_shares.new_tensor(shares).log()])

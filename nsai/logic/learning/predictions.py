@@ -35,12 +35,16 @@ def predictions(group: Group, decisions: Sequence[Decision], explain: bool) -> I
     """Yield the record of each example of a group."""
     structure, solver = group.structure, group.structure.solver
     explanations: Any = [None] * len(decisions)
+    answers = [decision.answer for decision in decisions]
+    errors: Any = [None] * len(decisions)
+    if isinstance(solver, Sampled):
+        errors = solver.standard_errors(group.log_outcomes, list(map(structure.marginal_column, answers)))
     if explain:
-        proofs = likeliest_proofs(structure, group.log_outcomes, [decision.answer for decision in decisions])
+        proofs = likeliest_proofs(structure, group.log_outcomes, answers)
         marginals = group.table[:, structure.marginal_columns.start :].tolist()
         names = list(map(written, structure.answers))
         explanations = (_explanation(names, *pair) for pair in zip(marginals, proofs, strict=True))
-    for decision, explanation in zip(decisions, explanations, strict=True):
+    for decision, explanation, error in zip(decisions, explanations, errors, strict=True):
         record = ProgramPrediction(
             id=decision.example.name,
             prediction=plain_result(decision.example.query, decision.answer),
@@ -50,8 +54,8 @@ def predictions(group: Group, decisions: Sequence[Decision], explain: bool) -> I
         )
         if not decision.is_exact:
             record["method"] = solver.method
-        if isinstance(solver, Sampled):
-            record["standard_error"] = round(solver.standard_error(decision.confidence), 6)
+        if error is not None:
+            record["standard_error"] = round(error, 6)
         yield record
 
 

@@ -45,8 +45,7 @@ def likeliest_proofs(structure: Structure, log_outcomes: Tensor, answers: Sequen
     program = structure.grounding.program
     literals = list(structure.answers.values())
     components = program.components([*literals, *structure.evidence])
-    marginals = dict(zip(structure.answers, structure.marginal_columns, strict=True))
-    columns = [NO_ANSWER if answer is False else marginals[answer] for answer in answers]
+    columns = list(map(structure.marginal_column, answers))
 
     is_free = torch.zeros(log_outcomes.shape[1], dtype=torch.bool)
     is_free[_free_remainders(structure)] = True

@@ -8,7 +8,6 @@ Each gives a table of log-probabilities, conditioned on the evidence, with these
 """
 
 import functools
-import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
@@ -82,7 +81,9 @@ class Exact(Solver):
 
     def table(self, log_outcomes: Tensor, wanted: Sequence[int] = ()) -> Tensor:
         """Evaluate the diagram, and divide by the probability of the evidence."""
-        roots = self.part.evaluator.from_logs(_selected(log_outcomes, self.part.columns))
+        evaluator, columns = self.part  # the columns ascend, so as many as there are means all
+        is_whole = len(columns) == log_outcomes.shape[1]
+        roots = evaluator.from_logs(log_outcomes if is_whole else _selected(log_outcomes, columns))
         if not self._has_evidence:
             return roots
         return roots[:, :-1] - roots[:, -1:].nan_to_num(neginf=0)
@@ -166,10 +167,11 @@ class Sampled(Solver):
         estimate = sampler.estimate(log_outcomes.detach().exp().numpy(force=True))
         return torch.from_numpy(estimate.probabilities).float().to(log_outcomes.device)
 
-    def standard_error(self, probability: float) -> float:
-        """Return that of an estimate. Evidence makes the true one larger, by the worlds that it rejects."""
-        smoothed = (probability * self.samples + 1) / (self.samples + 2)
-        return math.sqrt(smoothed * (1 - smoothed) / self.samples)
+    def standard_errors(self, log_outcomes: Tensor, columns: Sequence[int]) -> list[float]:
+        """Return the standard error of the probability in one column of each row's table."""
+        sampler = Sampler(self._program, self._events, self._evidence, self.samples)
+        errors = sampler.estimate(log_outcomes.exp().numpy(force=True)).standard_errors
+        return [float(row[column]) for row, column in zip(errors, columns, strict=True)]
 
 
 def _selected(table: Tensor, columns: Tensor) -> Tensor:

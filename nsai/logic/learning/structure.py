@@ -121,6 +121,10 @@ class Structure:
         """The columns of the solver's table that have the probability of each answer."""
         return range(1 + len(self.answers), 1 + 2 * len(self.answers))
 
+    def marginal_column(self, answer: Term | bool) -> int:
+        """Return the column that has the probability of an answer, or for ``False`` that of there being none."""
+        return NO_ANSWER if answer is False else self.marginal_columns[list(self.answers).index(answer)]
+
     @cached_property
     def size(self) -> int:
         """A measure of the memory that it takes."""
