@@ -69,7 +69,9 @@ def test_a_program_is_abductions_knowledge_and_stays_in_the_checkpoint(nsai):
     Path("sum.pl").write_text(PAIRS)
     Path("train.jsonl").write_text("\n".join(map(json.dumps, pairs(120))))
     flags = "--model.knowledge=sum.pl", "--model.network=nsai.networks.MLP", "--data.train=train.jsonl"
-    Path("own.yaml").write_text(json.dumps({"model": "nsai.lit_models.AbductiveLearner", "data": "nsai.datamodules.AbductionFiles"}))
+    Path("own.yaml").write_text(
+        json.dumps({"model": "nsai.lit_models.AbductiveLearner", "data": "nsai.datamodules.AbductionFiles"})
+    )
     nsai("fit", "--config=own.yaml", *flags, "--trainer.max_epochs=6", "--data.batch_size=16", "--model.lr=0.01")
     Path("sum.pl").unlink()
     found = nsai("predict", "--ckpt_path=runs/own-1/checkpoints/best.ckpt", "--input=train.jsonl").records

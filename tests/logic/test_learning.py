@@ -27,7 +27,9 @@ def model_of(text, lines, min_probability=0.0, **budgets):
 
 def batch_of(knowledge, lines):
     inputs = (dict(enumerate(line.get("inputs", ()), start=1)) for line in lines)
-    return Batch.of([example_of(*pair, knowledge, n, Place("line", n)) for n, pair in enumerate(zip(lines, inputs, strict=True))])
+    return Batch.of(
+        [example_of(*pair, knowledge, n, Place("line", n)) for n, pair in enumerate(zip(lines, inputs, strict=True))]
+    )
 
 
 def records(model, lines):
@@ -43,7 +45,9 @@ def test_likelihoods_and_gradients_equal_brute_force():
         seen(V) :- input(I), d(I,V), V > 0.  seen(1) :- noise, extra.  query(seen(V))."""
     logits = torch.randn(4, 3, 3, requires_grad=True)
     cases = [(2, 1, 0.5), (3, 2, 1.0), (2, False, 0.25), (1, 2, 0.0)]
-    lines = [{"inputs": row[:n], "result": r, "facts": {"extra": p}} for row, (n, r, p) in zip(logits, cases, strict=True)]
+    lines = [
+        {"inputs": row[:n], "result": r, "facts": {"extra": p}} for row, (n, r, p) in zip(logits, cases, strict=True)
+    ]
     model = model_of(text, lines)
     loss = negative_log_likelihood(model(batch_of(model.knowledge, lines)))
 
@@ -129,7 +133,10 @@ def test_weak_and_unmet_keys(start, min_probability, expected):
     model = model_of(f"t({start},K)::fails(K). alarm :- kind(K), fails(K). query(alarm).", lines[:2], min_probability)
     model.logits.data = torch.tensor([[0.01, 0.99], [0.9, 0.1]]).log()
     assert [record["explanation"]["answers"]["alarm"] for record in records(model, lines)] == pytest.approx(expected)
-    assert [(head, round(p, 4)) for head, _, p in model.learned_probabilities()] == [("fails(a)", 0.01), ("fails(b)", 0.9)]
+    assert [(head, round(p, 4)) for head, _, p in model.learned_probabilities()] == [
+        ("fails(a)", 0.01),
+        ("fails(b)", 0.9),
+    ]
 
 
 def test_calibration_finds_the_threshold():

@@ -1,10 +1,13 @@
 """The user's own examples for a logic program."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from nsai.datamodules.base import Split
 from nsai.datamodules.logic.base import ProgramData
@@ -12,7 +15,7 @@ from nsai.datamodules.splits import Inputs, content_keys, held_out_apart, report
 from nsai.errors import UserError, require
 from nsai.io.image_files import range_of_files
 from nsai.io.pixel_range import EIGHT_BITS, PixelRange
-from nsai.logic.learning import Batch, Example, ProgramSpec
+from nsai.logic.learning import Example, ProgramSpec
 from nsai.logic.learning.files import ExampleFile
 
 
@@ -98,6 +101,10 @@ class ProgramFiles(ProgramData):
 
 def _input_keys(examples: Sequence[Example]) -> Inputs:
     """Give each example the keys of its inputs' contents, or a key of its own if it has no inputs."""
-    batch = Batch.of(examples)
-    keys = [[(number, key) for key in content_keys(stack)] for number, stack in enumerate(batch.stacks)]
-    return [[keys[stack][row] for stack, row in own.values()] or [object()] for own in batch.positions]
+    alike: dict[object, dict[int, Tensor]] = defaultdict(dict)  # an image that many examples name is one object
+    for tensor in (tensor for example in examples for tensor in example.inputs.values()):
+        alike[tensor.shape, tensor.dtype][id(tensor)] = tensor
+    keys: dict[int, Hashable] = {}
+    for tensors in alike.values():
+        keys.update(zip(tensors, content_keys(torch.stack(list(tensors.values()))), strict=True))
+    return [[keys[id(tensor)] for tensor in example.inputs.values()] or [object()] for example in examples]

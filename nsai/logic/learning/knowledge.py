@@ -67,6 +67,7 @@ class Knowledge:
         learnables: The learnable statements.
         open_predicates: Those that the program calls and does not define, so that only examples can give them facts.
         predicates: All that it calls or defines.
+        derived: Those that it gives a rule or a probability.
     """
 
     def __init__(self, text: str, file: str = "program", budgets: Budgets | None = None) -> None:
@@ -80,6 +81,11 @@ class Knowledge:
         called = {literal.goal.predicate for clause in clauses for literal in clause.body}
         self.open_predicates = called - program.clauses.keys() - BUILTINS.keys()
         self.predicates = self.open_predicates | program.clauses.keys()
+        self.derived = {
+            predicate
+            for predicate, clauses in program.clauses.items()
+            if any(clause.body or clause.annotation for clause in clauses)
+        }
         self._structures: dict[Hashable, Structure] = {}
         self._size = 0
         self._noticed: set[str] = set()

@@ -91,7 +91,7 @@ class TableRecords:
         facts = {folded(name) for name, arity in knowledge.open_predicates - {INPUT_NAMES} if arity < 2}
         others = [column for column in header if not self._is_known(column)]
         require_spelling(others, {*_TEXT_COLUMNS, *facts} - set(header), place)
-        if lacking := [name for name in trained or () if name in facts and name not in header]:
+        if lacking := [name for name in trained or () if name not in header and self._is_fact(name)]:
             raise place.error(f"there is no column {lacking[0]!r}, which the training table had. Add it.")
         features = [column for named in self._features.values() for column in named.values()]
         self.types = settle_types(self._file.chunks(), [*features, *self._atoms, *self._values], trained=trained)
@@ -99,6 +99,12 @@ class TableRecords:
     def _is_known(self, column: str) -> bool:
         is_named = column in _TEXT_COLUMNS or (column, 1) in self._predicates
         return is_named or bool(_INPUT_COLUMN.fullmatch(column) or self._atom(column))
+
+    def _is_fact(self, column: str) -> bool:
+        """Tell whether a column gives facts, which would all be false without it."""
+        atom = self._atom(column)
+        predicate = atom.predicate if atom else (self._predicates.get((column, 1)), 1)
+        return predicate in self._knowledge.predicates - self._knowledge.derived
 
     def _is_asked(self, column: str) -> bool:
         query = self._knowledge.query
@@ -120,24 +126,35 @@ class TableRecords:
             texts = {key: chunk.text(column) for key, column in names.items() if column in chunk.columns}
             inputs = {name: chunk.text(column) for name, column in self._images.items()}
             inputs |= {name: _feature_rows(chunk, columns) for name, columns in self._features.items()}
-            facts = [self._value_facts(chunk, column, name) for column, name in self._values.items()]
-            evidence: list[list[Any]] = []
-            for column, atom in self._atoms.items():
-                if atom.predicate in self._knowledge.open_predicates:
-                    facts.append(_chances(chunk, column, atom))
-                else:
-                    evidence.append(_observations(chunk, column, atom))
+            facts, evidence = self._facts_and_evidence(chunk)
             for row, line in enumerate(chunk.lines.tolist()):
                 fields: dict[str, Any] = {key: cells[row] for key, cells in texts.items()}
                 for key, more in ("facts", facts), ("evidence", evidence):
                     fields[key] = list(filter(None, [fields.get(key), *(entries[row] for entries in more)]))
                 yield Record(line, fields, {name: cells[row] for name, cells in inputs.items() if cells[row]})
 
-    def _value_facts(self, chunk: Table, column: str, name: str) -> list[Any]:
-        kind = chunk.type_of(column).kind
-        values = chunk.numbers(column).tolist() if kind == "number" else chunk.text(column)
-        pairs = zip(values, chunk.is_missing(column), strict=True)
-        return [None if is_missing else (Struct(name, (constant(value),)), None) for value, is_missing in pairs]
+    def _facts_and_evidence(self, chunk: Table) -> tuple[list[list[Any]], list[list[Any]]]:
+        """Read the columns that are named after the program's atoms. Those that it derives can only be observed."""
+        facts: list[list[Any]] = []
+        evidence: list[list[Any]] = []
+        for column, name in self._values.items():
+            atoms = _atoms_of_values(chunk, column, name)
+            if (name, 1) in self._knowledge.derived:
+                evidence.append(atoms)
+            else:
+                facts.append([atom and (atom, None) for atom in atoms])
+        for column, atom in self._atoms.items():
+            if atom.predicate in self._knowledge.derived:
+                evidence.append(_observations(chunk, column, atom))
+            else:
+                facts.append(_chances(chunk, column, atom))
+        return facts, evidence
+
+
+def _atoms_of_values(chunk: Table, column: str, name: str) -> list[Struct | None]:
+    values = chunk.numbers(column).tolist() if chunk.type_of(column).kind == "number" else chunk.text(column)
+    pairs = zip(values, chunk.is_missing(column), strict=True)
+    return [None if is_missing else Struct(name, (constant(value),)) for value, is_missing in pairs]
 
 
 def _feature_rows(chunk: Table, columns: Mapping[str, str]) -> list[Any]:

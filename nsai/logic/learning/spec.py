@@ -12,6 +12,7 @@ from torch import Tensor
 from nsai.errors import UserError, require, suggestion
 from nsai.io.columns import ColumnType
 from nsai.io.pixel_range import EIGHT_BITS, PixelRange
+from nsai.io.progress import with_progress
 from nsai.logic.learning.examples import Example
 from nsai.logic.learning.knowledge import Knowledge
 from nsai.logic.terms import Predicate, Term, written
@@ -61,7 +62,7 @@ class ProgramSpec(Spec):
         impossible = []
         # Spread over the file, since it may be sorted.
         stride = max(sum(len(example.inputs) for example in examples) // _INPUTS_MEASURED, 1)
-        for number, example in enumerate(examples):
+        for number, example in enumerate(with_progress(examples, "Compiling the program for examples", len(examples))):
             structure = knowledge.structure(example, supplied)
             learned |= structure.learned
             if example.result is not None and structure.column_of(example.result) is None:

@@ -55,7 +55,9 @@ class Structure:
         self.chances: dict[Struct, int] = {}
         self.learned: dict[ParameterKey, list[float]] = {}
         self._learned_rows: dict[ParameterKey, int] = {}
-        self._columns = {as_stated(query, answer): n for n, answer in enumerate(self.answers, start=NO_ANSWER + 1)}
+        self._columns: dict[object, int] = {
+            as_stated(query, answer): n for n, answer in enumerate(self.answers, start=NO_ANSWER + 1)
+        }
 
         sources = [source for choice in self.grounding.choices for source in self._sources(choice, learnables)]
         widths = {_CONSTANTS: 1, _CHANCES: 2, _LEARNED: learnables.width} | {
