@@ -31,7 +31,8 @@ def test_probabilities_from_a_table_are_its_frequencies(nsai):
     rows = ["North,no,no,yes"] * 2 + ["North,no,no,no"] * 8 + ["South,no,no,yes", "South,no,no,no"] * 5
     rows += [",yes,yes,yes"] * 9 + [",yes,yes,no"]
     Path("train.csv").write_text("\n".join(["Line,storm,open,late", *rows]))
-    nsai(*FIT, "--data.val=train.csv", "--trainer.max_epochs=40", "--model.probability_lr=0.3")
+    epochs = "--trainer.max_epochs=40", "--trainer.check_val_every_n_epoch=40"
+    nsai(*FIT, "--data.val=train.csv", "--model.probability_lr=0.3", *epochs)
     Path("program.pl").unlink()
 
     learned = {head: p for head, _, p in ProgramLearner.load_from_checkpoint(BEST).model.learned_probabilities()}
