@@ -41,6 +41,7 @@ def comparisons() -> dict[str, tuple[list[Race], str, str]]:
         "abduction_vs_ablkit": (list(races("abduction_speed", "seconds_to")), "ablkit", "nsai"),
         "abduction_reasoning_vs_ablkit": (list(races("abduction_speed", "a_formula")), "ablkit", "nsai"),
         "rules_vs_fastest_peer": (list(races("rules_speed")), "klay", "nsai"),
+        "logic_vs_fastest_peer": ([race for race in races("logic_speed") if len(race.seconds) > 1], "deeplog", "nsai"),
         "fewshot_vs_learn2learn": (episodes, "learn2learn_documented", "nsai"),
         "fewshot_vs_learn2learn_on_a_bfloat16_cpu": (in_bf16, "learn2learn_documented", "nsai"),
         "fewshot_vs_learn2learn_both_in_bfloat16": (in_bf16, "learn2learn_bf16", "nsai"),

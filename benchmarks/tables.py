@@ -175,6 +175,19 @@ def rules_speed() -> Rows:
         yield f"{int(race.name.split('_')[-2]):,}", *(beside(race, who) for who in contenders)
 
 
+def logic_accuracy() -> Rows:
+    yield "config", "seeds", "test accuracy", "exact"
+    for row in results("logic_accuracy").values():
+        seeds = ", ".join(map(str, row["seed"]))
+        yield f"`logic/{row['config']}`", seeds, percent(row["accuracy"], True), "yes" if min(row["exact"]) else "no"
+
+
+def logic_speed() -> Rows:
+    yield "task", "nsai", "DeepLog 5.0.0"
+    for race in races("logic_speed"):
+        yield f"`{race.name}`", beside(race, "nsai"), beside(race, "deeplog") or "did not compile"
+
+
 def rules_run_speed() -> Rows:
     found = results("rules_speed")
     yield "rows", "with evidence", "`--no-evidence`", "peak memory"

@@ -139,6 +139,7 @@ def test_proofs(follow, real_data, monkeypatch):
     [
         ("abduction", "accuracy", 0.85),
         ("rules", "accuracy", 0.9),
+        ("logic", "accuracy", 0.75),
         ("fewshot", "accuracy", 0.85),
         ("proofs", "leaves_f1", 0.6),
     ],

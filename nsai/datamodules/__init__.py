@@ -13,6 +13,10 @@ from nsai.datamodules.fewshot.folder import ImageFolders
 from nsai.datamodules.fewshot.miniimagenet import MiniImageNet
 from nsai.datamodules.fewshot.omniglot import Omniglot
 from nsai.datamodules.fewshot.tasksets import Tasksets
+from nsai.datamodules.logic.base import ProgramData
+from nsai.datamodules.logic.clutrr import Kinship
+from nsai.datamodules.logic.custom import ProgramFiles
+from nsai.datamodules.logic.digits import Reachability, Sudoku
 from nsai.datamodules.proofs.base import ProofData
 from nsai.datamodules.proofs.custom import ProofFiles
 from nsai.datamodules.proofs.entailmentbank import EntailmentBank
@@ -35,15 +39,20 @@ __all__ = [
     "FewShotData",
     "Formulas",
     "ImageFolders",
+    "Kinship",
     "Maintenance",
     "MiniImageNet",
     "MnistAddition",
     "Omniglot",
+    "ProgramData",
+    "ProgramFiles",
     "ProofData",
     "ProofFiles",
+    "Reachability",
     "RuleData",
     "RuleTables",
     "Splice",
+    "Sudoku",
     "Tasksets",
     "Trec",
     "Triage",

@@ -43,6 +43,10 @@ def data_flags(config, request):
             Path("rules.yaml").write_text("facts: [a, b]\nrules: [{id: one, premises: [a], conclusion: b}]")
             Path("train.csv").write_text("a,b\n" + "0,0\n1,1\n" * 10)
             return []
+        case "ProgramFiles":
+            Path("program.pl").write_text("t(_)::b :- a. query(b).")
+            Path("train.csv").write_text("a,b\n" + "0,0\n1,1\n" * 10)
+            return []
         case "ImageFolders":
             return [f"--data.support={digit_folders('support', {0: 5, 1: 5})}", "--data.size=28"]
         case "ProofFiles":
@@ -54,6 +58,10 @@ def data_flags(config, request):
     match kind:
         case "Formulas":
             return ["--data.formulas=200"]
+        case "Sudoku" | "Reachability":
+            return ["--data.puzzles=32"]
+        case "Kinship":
+            return ["--data.val_fraction=0.9997", "--data.eval_batch_size=1"]
         case "Trec":
             return [f"--data.root={write_trec(Path(), real_data, distinct=10)}"]
         case "EntailmentBank":

@@ -19,6 +19,8 @@ def examples_of(batch, trainer):
         return batch.ids[: trainer.datamodule.batch_size].tolist()
     if hasattr(batch, "images"):
         return batch.classes.tolist()
+    if hasattr(batch, "stacks"):
+        return [example.name for example in batch.examples]
     return [repr(example.step) for example in batch]
 
 

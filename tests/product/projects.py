@@ -12,7 +12,7 @@ from tests.processes import command_line, run_forked
 from tests.proofs.samples import write_models
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-METHODS = ["abduction", "rules", "fewshot", "proofs"]
+METHODS = ["abduction", "rules", "fewshot", "proofs", "logic"]
 TWO = ["--trainer.devices=2", "--trainer.strategy=ddp", "--trainer.accelerator=cpu"]
 EXACT = "--trainer.precision=32"
 EPOCHS = 3
@@ -62,6 +62,8 @@ def make_project(method, parent):
     if method == "abduction":
         flags = ["--trainer.limit_train_batches=4", "--trainer.callbacks+=nsai.callbacks.EmaPseudoLabels"]
         return Project(method, folder, flags, _repeated(data / "test.csv", 4))
+    if method == "logic":
+        return Project(method, folder, ["--trainer.limit_train_batches=4"], _shortened(data / "test.csv", 70))
     if method == "rules":
         return Project(method, folder, ["--model.encoder=nsai.networks.MLP"], _repeated(data / "test.csv", 19))
     if method == "fewshot":
@@ -97,6 +99,11 @@ def _repeated(table, times):
     header, *rows = table.read_text().splitlines()
     lines = (f"{copy}-{row}" for copy in range(times) for row in rows)
     (path := table.with_name("many.csv")).write_text("\n".join([header, *lines]))
+    return path
+
+
+def _shortened(table, rows):
+    (path := table.with_name("few.csv")).write_text("\n".join(table.read_text().splitlines()[: rows + 1]))
     return path
 
 

@@ -33,8 +33,10 @@ def test_a_users_callback_joins_the_shipped_ones_and_gets_typed_outputs(nsai, pr
     for step, (model, outputs) in seen.items():
         hint = typing.get_type_hints(getattr(model, step))["return"]
         if step == "predict_step":
-            assert outputs[0].keys() == Prediction.__required_keys__
-            hint, outputs = typing.get_args(typing.get_args(hint)[0])[0], outputs[0]["explanation"]
+            assert outputs[0].keys() - {"exact"} == Prediction.__required_keys__
+            [record] = typing.get_args(hint)
+            [record] = record.__orig_bases__ if typing.is_typeddict(record) else [record]  # a method may extend it
+            hint, outputs = typing.get_args(record)[0], outputs[0]["explanation"]
         required, allowed = keys_of(hint)
         assert required <= outputs.keys() <= allowed
 

@@ -18,6 +18,7 @@ CLASSES = {
     "rules": (lit_models.RuleLearner, datamodules.RuleTables),
     "fewshot": (lit_models.PrototypeLearner, datamodules.ImageFolders),
     "proofs": (lit_models.Prover, datamodules.ProofFiles),
+    "logic": (lit_models.ProgramLearner, datamodules.ProgramFiles),
 }
 
 

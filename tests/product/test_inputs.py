@@ -101,7 +101,7 @@ def test_a_config_that_cannot_be_taken_as_it_stands_is_refused(nsai, project, te
 
 def with_hostile_text(project):
     data = project.folder / "data"
-    if project.method == "abduction":
+    if project.method in {"abduction", "logic"}:
         table = data / "train.csv"
         table.write_text(table.read_text().replace("slip-", HOSTILE))
     elif project.method == "rules":

@@ -12,6 +12,7 @@ OPTIONS = {
     "rules": [],
     "fewshot": ["--model.backbone.grid=3"],
     "proofs": ["--trainer.limit_val_batches=0"],
+    "logic": [],
 }
 
 
