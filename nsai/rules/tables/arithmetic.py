@@ -1,7 +1,8 @@
 """Comparisons of numbers and dates in conditions, and the arithmetic inside them.
 
 In float64, 0.7 + 0.1 is not 0.8. So each value carries a bound on its rounding error, and two sides that differ by no
-more than their bounds are equal. Such rows are worked out again in decimals if a number is too long for a float.
+more than their bounds are equal, unless plain numbers are being ordered.
+Such rows are worked out again in decimals if a number is too long for a float.
 """
 
 import ast
@@ -69,7 +70,7 @@ class Calculator:
             try:
                 precision = self._precision(left, right)
                 a, b = self._quantity(left, precision), self._quantity(right, precision)
-                _common_unit(a.unit, b.unit)
+                unit = _common_unit(a.unit, b.unit)
             except _MismatchError as mismatch:
                 return self._unknown_or_refused(_columns(comparison), *mismatch.args)
             outcome = np.full(len(self._table), np.nan)
@@ -78,7 +79,9 @@ class Calculator:
             error = 0 if a.error is None and b.error is None else a.bound() + b.bound()
             gap = abs(a.values - b.values)
             rows = np.flatnonzero(np.broadcast_to(np.isfinite(gap) & ~(gap > error), outcome.shape))
-        outcome[rows] = compare(0, 0)
+        # A threshold on plain measurements is applied as other software applies it, which may have made the labels.
+        if unit or isinstance(op, ast.Eq | ast.NotEq):
+            outcome[rows] = compare(0, 0)
         if len(rows) and not any(map(self._is_date, ast.walk(comparison))):
             is_long = ~(np.broadcast_to(error, outcome.shape)[rows] < _LONG * _EPSILON)
             for name in _columns(comparison):
