@@ -5,6 +5,7 @@ Nothing here guesses. Where a cell can be read in two ways, the caller says whic
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Literal, NamedTuple
@@ -22,6 +23,10 @@ CLOCK, DAYS = "h:mm", "days"
 TRUTH = dict.fromkeys(["true", "yes", "y", "t", "1"], True) | dict.fromkeys(["false", "no", "n", "f", "0"], False)
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!", "#spill!", "#calc!"}
+_ZERO_WIDTH = "\u200b\u2060\ufeff"
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", _ZERO_WIDTH)  # curly quotes become straight
+_GUARDED_CODE = re.compile(r"""^(?:="([^"]*)"|'(\d+))$""")
+
 MISSING_TEXT = frozenset({"", "?", "na", "n/a", "n.a.", "<na>", "nan", "null", "\\n", *_SPREADSHEET_ERRORS})
 """What stands for a missing value in any column, in lower case."""
 MISSING = MISSING_TEXT | {"none", "nat", "-", "--", "\u2013", "\u2014", "."}
@@ -92,8 +97,18 @@ _DATES = [
 ]
 
 
+def trimmed(cells: Sequence[str]) -> list[str]:
+    """Strip each cell of spaces, and of the guards that keep a code text in a spreadsheet: ``="007"``, ``'007``."""
+    cells, whole = list(map(str.strip, cells)), "\0".join(cells)
+    if '="' in whole or "'" in whole or any(mark in whole for mark in _ZERO_WIDTH):  # which spares most columns a pass
+        return [_GUARDED_CODE.sub(r"\1\2", cell.strip(_ZERO_WIDTH).strip()) for cell in cells]
+    return cells
+
+
 def folded(text: str) -> str:
-    """Return the form in which names and categories are compared: case, stray spaces and accent encoding aside."""
+    """Return the form in which names and categories are compared: case, spacing and typography aside."""
+    if not text.isascii():
+        text = text.translate(_TYPOGRAPHY)
     return unicodedata.normalize("NFC", " ".join(text.split()).casefold())
 
 

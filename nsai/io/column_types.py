@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from nsai.errors import require
 from nsai.io.cells import (
     CLOCK,
     DAYS,
@@ -35,6 +36,7 @@ _NUMERIC_SHARE = 0.9  # of the cells that are not missing; below 1, so that one 
 _POINT_CURRENCIES = {"$", "£", "¥", "₹"}
 # A code has a leading zero, more digits than a float holds, or an E between whole numbers.
 _IS_CODE = re.compile(r"0\d+|\d{16,}|\d+[eE]\d{1,3}").fullmatch
+_STARTS_WITH_TENS = re.compile(r"-?[1-9]\d").match
 _HAS_DIGIT = re.compile(r"\d").search
 _MONTH_SHAPES = {
     form.format(mark, month) for form in ("1111{}{}", "{1}{0}1111") for mark in "-/" for month in ("01", "11")
@@ -71,6 +73,11 @@ def settle_types(
     types = {}
     for name, survey in surveys.items():
         base = trained.get(name) or ColumnType(survey.kind, survey.missing, has_compact_dates=True)
+        require(
+            not (base.reaches_ten and not base.unit and survey.unit == "%"),
+            f"The column {name!r} has percentages, and the model was trained on plain numbers of 10 and more. "
+            "Write it as the training table did, without %.",
+        )
         decimal = conventions.decimal or survey.decimal or (base.decimal if marks_kept else None)
         order = survey.date_order or (base.date_order if orders_kept else None)
         types[name] = dataclasses.replace(
@@ -78,6 +85,7 @@ def settle_types(
             decimal=decimal or _decimal_by_context(survey, conventions.delimiter, used_marks, all_marks),
             unit=base.unit or survey.unit,
             precision=max(filter(None, [*survey.precisions, base.precision]), key=PRECISIONS.index, default=None),
+            reaches_ten=base.reaches_ten if name in trained else survey.reaches_ten,
             has_compact_dates=base.has_compact_dates and survey.has_compact_dates,
             date_order=order or ((conventions.shown_order or "ymd") if survey.orders.keys() == {"ymd"} else None),
             date_format=conventions.date_format or base.date_format,
@@ -93,6 +101,7 @@ class _Survey:
         self.marks: Counter[str] = Counter()  # of the numbers that fit only one decimal mark
         self.ambiguous_marks: set[str] = set()  # the points and commas that may as well group thousands
         self.whole_digits: set[int] = set()  # the lengths of the numbers that have no mark at all
+        self.reaches_ten = False
         self.units: Counter[str] = Counter()
         self.orders: Counter[str] = Counter()
         self.precisions: set[Precision] = set()
@@ -113,6 +122,7 @@ class _Survey:
                 self.orders["ymd"] += total
                 self.precisions.add(date_precision(shape, self._date_format))
                 continue
+            self.reaches_ten = self.reaches_ten or bool(_STARTS_WITH_TENS(shape))
             self.forms["code"] += total * bool(_IS_CODE(shape))
             self.forms["number"] += stored_count  # which says nothing about how the text beside it is written
             if stored_count and (numeral := Numeral.parse(shape)) and numeral.unit:

@@ -30,6 +30,7 @@ from nsai.io.cells import (
     is_number,
     number_text,
     read_date,
+    trimmed,
 )
 
 Values = NDArray[np.float64]
@@ -60,6 +61,7 @@ class ColumnType:
         date_format: The user's ``strptime`` format for them.
         precision: How much the most precise of them says.
         has_compact_dates: Whether its numbers could all be dates, as ``20250131`` could.
+        reaches_ten: Whether it has a number of 10 or more, and so cannot hold shares.
     """
 
     kind: Kind = "empty"
@@ -70,6 +72,7 @@ class ColumnType:
     date_format: str | None = None
     precision: Precision | None = None
     has_compact_dates: bool = False
+    reaches_ten: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,7 +112,7 @@ class Column:
     @classmethod
     def encoded(cls, codes: NDArray[Any], cells: Sequence[str], stored: Values | None = None) -> Self:
         """Make a column from a dictionary of cells, which need not be trimmed, and each row's position in it."""
-        texts = np.array(list(map(str.strip, cells)), dtype=_TEXT)
+        texts = np.array(trimmed(cells), dtype=_TEXT)
         return cls(codes.astype(np.min_scalar_type(len(cells))), texts, stored)
 
     @classmethod

@@ -21,6 +21,7 @@ _BLOCKS_KEPT = 8
 _IS_TOTAL = re.compile(
     "(grand |sub-?)?totals?|sum|(gesamt)?summe|(ins)?gesamt|gesamtergebnis|totale|totaal|total g[eé]n[eé]ral|suma|razem"
     "|итого|всего|[合总總総][计計]|합계"
+    r"|\(\d+ rows?( affected)?\)"  # a database client's count
 ).fullmatch
 _IS_BELOW_TOTAL = re.compile(
     r"(average|avg|mean|median|min(imum)?|max(imum)?|count|std|mittelwert|durchschnitt|moyenne|sources?|notes?)\b|\*"

@@ -116,6 +116,7 @@ def test_a_pipe_is_read():
         ("", "is empty"),
         ("name,result\na,1\nTotal,1\n", "line 3 looks like a row of totals"),
         ("name,result\na,1\nTotal,1\nAverage,1\nFrom the census,\n", "line 3 looks like a row of totals"),
+        ("name,result\na,1\n(1 row)\n", "line 3 looks like a row of totals"),
         ("name;result\na;1\nSumme;1\n", "line 3 looks like a row of totals"),
         ("name,result\n", "no rows"),
         ("name,result,result\na,1,2\n", "stands twice"),

@@ -177,3 +177,12 @@ def test_a_run_keeps_the_encoding_of_its_files(nsai):
     for table in "train.csv", "new.csv":
         records = nsai("predict", "--ckpt_path=runs/run-1/checkpoints/last.ckpt", f"--input={table}").records
         assert records[0]["prediction"] == ["good"]
+
+
+def test_percentages_are_refused_where_training_had_them_as_plain_numbers():
+    def settled(cells, trained=None):
+        return settle_types([Table.of({"x": cells})], ["x"], trained=trained)
+
+    assert settled(["10%"], trained=settled(["0.1", "0.95"]))["x"].unit == "%"
+    with pytest.raises(UserError, match="plain numbers of 10 and more"):
+        settled(["10%"], trained=settled(["5", "95"]))

@@ -198,7 +198,9 @@ def _filled_rows(parser: _Parser, book: Any) -> Iterator[_SheetRow]:
             value = cell["value"]
             if value is None or (isinstance(value, str) and not value.strip()):
                 continue
-            if type(value) in (int, float) and (write := shown_as(cell["style_id"])):
+            if isinstance(value, str):
+                value = value.replace("_x000D_", "")  # how Excel stores the first half of a Windows line break
+            elif type(value) in (int, float) and (write := shown_as(cell["style_id"])):
                 value = write(value)
             filled[cell["column"] - 1] = value
         if filled:
