@@ -94,7 +94,7 @@ class _Automaton(StepwiseKnowledgeBase):
         self._query, self._answers, self._file = query, list(structure.answers), file
         program, choices, _ = structure.grounding
         self.outcomes: dict[int, dict[Symbol, int]] = {}
-        slot_of = {}  # of each column
+        slot_of: dict[int, int] = {}  # of each column
         for choice, columns in zip(choices, program.choices, strict=True):
             slot = _slot_of(choice, length)
             if slot in self.outcomes:
@@ -106,9 +106,9 @@ class _Automaton(StepwiseKnowledgeBase):
             self.outcomes[slot] = dict(zip(symbols, columns, strict=True))
             slot_of |= dict.fromkeys(columns, slot)
 
-        diagram, columns = solver.part.evaluator.diagram, solver.part.columns.numpy()
+        diagram, used = solver.part.evaluator.diagram, solver.part.columns.numpy()
         edges = list(
-            zip(diagram.sources.tolist(), columns[diagram.columns].tolist(), diagram.targets.tolist(), strict=True)
+            zip(diagram.sources.tolist(), used[diagram.columns].tolist(), diagram.targets.tolist(), strict=True)
         )
         self._children = {(source, column): target for source, column, target in edges}
         self._slots = {source: slot_of[column] for source, column, _ in edges}  # that each node tests

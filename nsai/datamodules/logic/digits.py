@@ -131,7 +131,7 @@ class Reachability(DigitPuzzles):
         edges = [(node, node + 1) for node in range(16) if node % 4 < 3] + [(node, node + 4) for node in range(12)]
         while True:
             is_open = generator.random(len(edges)) < 0.6
-            parts = nx.utils.UnionFind()
+            parts: nx.utils.UnionFind[int] = nx.utils.UnionFind()
             for edge in itertools.compress(edges, is_open):
                 parts.union(*edge)
             if (parts[0] == parts[15]) == holds:

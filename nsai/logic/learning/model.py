@@ -143,8 +143,8 @@ class ProgramModel(nn.Module):
             members[stacks].append((number, *places))
         inputs, order = [], []
         for stacks, entries in members.items():
-            numbers, *places = to_device(torch.tensor(entries), self.logits.device).unbind(1)
-            parts = [as_float(batch.stacks[s].index_select(0, p)) for s, p in zip(stacks, places, strict=True)]
+            numbers, *positions = to_device(torch.tensor(entries), self.logits.device).unbind(1)
+            parts = [as_float(batch.stacks[s].index_select(0, p)) for s, p in zip(stacks, positions, strict=True)]
             shapes = [list(part.shape[1:]) for part in parts]
             if any(s[1:] != [*predicate.shape[1:]] for s in shapes) or sum(s[0] for s in shapes) != predicate.shape[0]:
                 cause = f"the network {name} gets the shapes {shapes}, and was trained on {list(predicate.shape)}."

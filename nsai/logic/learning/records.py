@@ -159,7 +159,7 @@ def _atoms_of_values(chunk: Table, column: str, name: str) -> list[Struct | None
 
 def _feature_rows(chunk: Table, columns: Mapping[str, str]) -> list[Any]:
     rows = np.stack([chunk.numbers(column) for column in columns.values()], axis=1)
-    pairs = zip(rows.tolist(), np.isnan(rows).all(axis=1), strict=True)
+    pairs = zip(rows.tolist(), np.asarray(np.isnan(rows).all(axis=1)), strict=True)
     return [None if is_empty else dict(zip(columns, row, strict=True)) for row, is_empty in pairs]
 
 

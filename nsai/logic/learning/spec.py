@@ -58,7 +58,7 @@ class ProgramSpec(Spec):
         """Compile and describe training examples."""
         supplied = sorted({fact.predicate for example in examples for fact in (*example.facts, *example.chances)})
         samples: dict[str, list[Tensor]] = defaultdict(list)
-        learned = {}
+        learned: dict[tuple[int, str], Sequence[float]] = {}
         impossible = []
         # Spread over the file, since it may be sorted.
         stride = max(sum(len(example.inputs) for example in examples) // _INPUTS_MEASURED, 1)
