@@ -15,6 +15,7 @@ from nsai.io.pixel_range import EIGHT_BITS, PixelRange
 from nsai.io.progress import with_progress
 from nsai.logic.learning.examples import Example
 from nsai.logic.learning.knowledge import Knowledge
+from nsai.logic.learning.learnable import ParameterKey
 from nsai.logic.terms import Predicate, Term, written
 from nsai.networks.standardize import as_float, channel_statistics
 from nsai.spec import Spec
@@ -58,7 +59,7 @@ class ProgramSpec(Spec):
         """Compile and describe training examples."""
         supplied = sorted({fact.predicate for example in examples for fact in (*example.facts, *example.chances)})
         samples: dict[str, list[Tensor]] = defaultdict(list)
-        learned: dict[tuple[int, str], Sequence[float]] = {}
+        learned: dict[ParameterKey, list[float]] = {}
         impossible = []
         # Spread over the file, since it may be sorted.
         stride = max(sum(len(example.inputs) for example in examples) // _INPUTS_MEASURED, 1)
