@@ -22,6 +22,7 @@ bench: peers $(L2L_VENV)/installed $(DEEPLOG_VENV)/installed
 	$(RUN).logic.speed $(DEEPLOG_VENV)/bin/python
 	$(L2L_VENV)/bin/python -m benchmarks.fewshot.speed
 	$(RUN).proofs.speed
+	$(RUN).proofs.decoder --cpu-time
 	$(RUN).summary
 	$(RUN).tables
 

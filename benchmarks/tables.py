@@ -248,6 +248,13 @@ def proofs_speed() -> Rows:
         )
 
 
+def proofs_decoder() -> Rows:
+    yield "answers", "nsai", "`generate`, one batch", "`generate`, two batches"
+    for race in races("proofs_decoder"):
+        answers = "of 8 tokens" if race.name.startswith("fixed_length") else "to their end"
+        yield answers, *(beside(race, who) for who in ("nsai", "generate_in_one_batch", "generate_in_two"))
+
+
 def epochs() -> Rows:
     yield "config", "`nsai fit`, a step", "the bare loop", "ratio", "added"
     for config, row in results("epochs").items():
