@@ -163,6 +163,8 @@ class _Parser:
     def _prefixed(self, name: str) -> Term:
         if name == "-" and self.token.kind in {"integer", "real"}:
             number = self._operand()
+            if self._accept("**"):  # as in ProbLog and in mathematics, -2**2 is -4
+                return Struct("-", (Struct("**", (number, self._term(INFIX["**"].right))),))
             return Real(-number.value) if isinstance(number, Real) else -number  # type: ignore[operator]
         return Struct(name, (self._term(PREFIX[name]),))
 

@@ -75,6 +75,16 @@ def test_answers_under_facts_and_evidence_equal_problogs():
         assert record["explanation"]["answers"] == pytest.approx(expected, abs=1e-5)
 
 
+@pytest.mark.parametrize("max_nodes", [1000, 0])
+def test_a_fact_that_is_always_observed_is_learned_from_its_observations(max_nodes):
+    lines = [{"evidence": [seen], "result": seen == "rain"} for seen in ["rain", "not rain", "not rain", "not rain"]]
+    model = model_of("t(0.5)::rain. wet :- rain. query(wet).", lines, max_nodes=max_nodes)
+    loss = negative_log_likelihood(model(batch_of(model.knowledge, lines)))
+    loss.backward()
+    assert loss.item() == pytest.approx(math.log(2), abs=0.03)
+    assert model.logits.grad[0, 0].item() == pytest.approx(0.5 - 0.25, abs=0.02)
+
+
 def test_the_proof_is_the_likeliest_and_not_that_of_the_likeliest_world():
     text = """0.45::e(a,c). 0.6::e(a,b). 0.6::e(b,c). 0.9::e(b,a).
         path(X,Y) :- (e(X,Y) ; e(X,Z), path(Z,Y)).

@@ -44,6 +44,7 @@ def test_random_programs_agree_with_problog(seed):
 
 EXPRESSIONS = (
     "-7//2 7//(-2) -7/2 6/3 (-7)mod(3) 2**100 2**(-1) (2^70)//3 0.1+0.2 2147483647+1 -2147483648-1 1-2-3 2^3^2 -2^2 "
+    "-2**2 exp(-0.5**2) "
     "-(2)*3 round(2.5) integer(2.7) max(1,2.5) sqrt(2) 1<<40 5/\\3 1.5e3 0xff abs(-3)*sign(-2.0) ceiling(pi)"
 )
 PROGRAMS = {

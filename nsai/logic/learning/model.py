@@ -1,5 +1,6 @@
 """The trainable side of a program: a network for each neural predicate, and the learnable probabilities."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypedDict, cast
@@ -18,6 +19,8 @@ from nsai.logic.learning.spec import ProgramSpec, missing_input
 from nsai.logic.learning.structure import Structure
 from nsai.networks.standardize import as_float
 from nsai.transfer import to_device
+
+log = logging.getLogger(__name__)
 
 
 def module_name(network: str) -> str:
@@ -86,6 +89,7 @@ class ProgramModel(nn.Module):
         starts = torch.tensor([starts for *_, starts in spec.learned]).view(-1, knowledge.learnables.width)
         self._unused = starts == 0
         self.logits = nn.Parameter(starts.log().masked_fill(self._unused, 0), requires_grad=bool(spec.learned))
+        self._noticed: set[ParameterKey] = set()
         self._pruned: tuple[list[list[bool]], Knowledge] | None = None
 
     def log_shares(self) -> Tensor:
@@ -183,6 +187,10 @@ class ProgramModel(nn.Module):
                 f"`{head}` is to be learned, and the items that were sampled to build the model do not use it. "
                 "Give the examples as a file, which is read whole."
             )
+        for key in set(unmet) - self._noticed:
+            self._noticed.add(key)
+            _, head = next(self.knowledge.learnables.heads_of(key))
+            log.warning(f"Training never met `{head}`, so it has its written start or else 0. Check its spelling.")
         if unmet:
             shares = [self.knowledge.learnables.unmet_shares(key, structure.learned[key]) for key in unmet]
             log_shares = torch.cat([log_shares, log_shares.new_tensor(shares).log()])
@@ -192,7 +200,7 @@ class ProgramModel(nn.Module):
 
 
 def negative_log_likelihood(groups: Sequence[Group]) -> Tensor:
-    """Return the mean of −log P(the stated answer holds and no other does | the evidence).
+    """Return the mean of −log P(the stated answer holds, no other does, and the evidence holds).
 
     Where answers exclude each other, as sums do, that is the usual −log P(answer). Where they need not, it also makes
     the wrong ones improbable. An example whose result is unknown or impossible adds 0.

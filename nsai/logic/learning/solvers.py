@@ -37,7 +37,8 @@ class Solver(ABC):
     def table(self, log_outcomes: Tensor, wanted: Sequence[int] = ()) -> Tensor:
         """Turn ``[batch, outcomes]`` log-probabilities into the ``[batch, 1 + 2 * answers]`` table.
 
-        Only the ``wanted`` column of each row is sure to have a gradient.
+        Training names a ``wanted`` column for each row, which alone is sure to have a gradient. The table is then joint
+        with the evidence and not conditioned on it, or nothing could be learned about what is always observed.
         """
 
     @abstractmethod
@@ -80,13 +81,13 @@ class Exact(Solver):
         self.part, self._has_evidence = part, has_evidence
 
     def table(self, log_outcomes: Tensor, wanted: Sequence[int] = ()) -> Tensor:
-        """Evaluate the diagram, and divide by the probability of the evidence."""
+        """Evaluate the diagram and, outside training, divide by the probability of the evidence."""
         evaluator, columns = self.part  # the columns ascend, so as many as there are means all
         is_whole = len(columns) == log_outcomes.shape[1]
         roots = evaluator.from_logs(log_outcomes if is_whole else _selected(log_outcomes, columns))
         if not self._has_evidence:
             return roots
-        return roots[:, :-1] - roots[:, -1:].nan_to_num(neginf=0)
+        return roots[:, :-1] if wanted else roots[:, :-1] - roots[:, -1:].nan_to_num(neginf=0)
 
     def worlds(self, log_weights: Tensor, columns: Sequence[int]) -> Tensor:
         """Run the Viterbi algorithm from each row's root."""
@@ -143,15 +144,20 @@ class Sampled(Solver):
     def table(self, log_outcomes: Tensor, wanted: Sequence[int] = ()) -> Tensor:
         """Count worlds. Training draws new ones at each step, and evaluation always draws the same.
 
-        The derivative of log P(event | evidence) by an outcome's log-probability is
-        P(outcome | event, evidence) − P(outcome | evidence).
+        The derivative of log P(event, evidence) by an outcome's log-probability is
+        P(outcome | event, evidence) − P(outcome).
         """
         seed = int(torch.randint(2**31, ())) if wanted else 0
         table = self._estimate(log_outcomes, self._events, [], seed).nan_to_num().log()
         if not wanted:
             return table
         outcomes = list(self._program.outcomes)
-        derivatives = -self._estimate(log_outcomes, outcomes, [], seed)
+        probabilities = log_outcomes.detach().exp()
+        if self._evidence:
+            sampler = Sampler(self._program, self._events, self._evidence, self.samples, seed)
+            accepted = torch.from_numpy(sampler.estimate(probabilities.numpy(force=True)).accepted)
+            table = table + (accepted.to(table).view(-1, 1) / self.samples).log()
+        derivatives = -probabilities
         for column in set(wanted):
             rows = [row for row, own in enumerate(wanted) if own == column]
             derivatives[rows] += self._estimate(log_outcomes[rows], outcomes, [self._events[column]], seed)
