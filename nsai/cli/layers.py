@@ -19,6 +19,7 @@ from nsai.io.trust import class_name, foreign_classes
 
 _DOTTED_NAME = re.compile(r"(?<![\w.])(?!jsonargparse\.)[^\W\d]\w*(?:\.[^\W\d]\w*)+")
 _ADDED_CALLBACK = re.compile(r"--trainer\.callbacks\+[= ](?:\w+\.)*(\w+)")
+_MODEL_FLAG = re.compile(r"--model\.(?:init_args\.)?(\w+)(?:=[^{]*)?").fullmatch
 # Where and on what a run took place is not part of the model.
 _LOCAL = {"accelerator", "devices", "strategy", "num_nodes", "default_root_dir", "logger", "plugins", "profiler"}
 
@@ -31,6 +32,7 @@ class Layers:
         checkpoint: The ``--ckpt_path``, if any.
         import_folders: Where the user's modules may lie: beside their configs, and in the working folder.
         asked_for: The dotted names in the user's own configs and flags. A checkpoint may import no others.
+        replaced: The model's arguments that a flag sets as a whole.
     """
 
     def __init__(self, command: str, arguments: Sequence[str]) -> None:
@@ -55,6 +57,8 @@ class Layers:
         self.import_folders = list(dict.fromkeys(str(folder.resolve()) for folder in [*folders, Path()]))
         sys.path += [folder for folder in self.import_folders if folder not in sys.path]
         self.asked_for = set(_DOTTED_NAME.findall(" ".join([*map(as_text, contents), *self._flags])))
+
+        self.replaced = {match[1] for match in map(_MODEL_FLAG, self._flags) if match}
 
         in_configs = [settings["ckpt_path"] for settings in contents if settings.get("ckpt_path")]
         self.checkpoint: str | None = named.ckpt_path or next(reversed(in_configs), None)

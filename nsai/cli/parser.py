@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,6 +34,16 @@ def _device(name: str) -> torch.device:
     return torch.device(name)
 
 
+def _without_named_classes(config: dict[str, Any], arguments: Collection[str]) -> dict[str, Any]:
+    """Drop those of the model's arguments that are only a name, such as a template's ``knowledge.Knowledge``."""
+    match config:
+        case {"model": {"init_args": dict() as given}}:
+            for name in arguments:
+                if isinstance(given.get(name), str):
+                    del given[name]
+    return config
+
+
 set_loader(_PARSER_MODE, read_value, exceptions=(yaml.YAMLError,))
 set_dumper("yaml", as_text)
 register_type(Path, deserializer=_absolute_path, type_check=isinstance)
@@ -43,8 +54,12 @@ class Parser(LightningArgumentParser):
     """A parser that reads flags as configs are read, and raises a `UserError` that names a wrong setting.
 
     jsonargparse makes one of these for the command, and a further one for each class that a setting names.
+
+    Attributes:
+        replaced: The model's arguments that a flag sets. A class that a config names for one is never imported.
     """
 
+    replaced: Collection[str] = ()
     _given: GivenValue | None = None
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -54,7 +69,7 @@ class Parser(LightningArgumentParser):
     def parse_path(self, path: str | os.PathLike[str], *arguments: Any, **options: Any) -> Namespace:
         """Parse a config. Paths in a user's config count from its folder, and in a shipped one from the working one."""
         file = Path(path)
-        text = as_text(read_config(file))
+        text = as_text(_without_named_classes(read_config(file), self.replaced))
         folder = Path() if file in shipped().values() else file.parent
         try:
             with contextlib.chdir(folder):

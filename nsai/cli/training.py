@@ -4,7 +4,7 @@ import argparse
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from lightning.pytorch import Callback, LightningDataModule, Trainer
@@ -116,6 +116,7 @@ class TrainingCLI(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         self._command_parser = parser
+        cast(Parser, parser).replaced = self._layers.replaced
         parser.add_argument(
             "--import_from", type=list[str], default=[], help="A further folder of your Python modules."
         )

@@ -152,3 +152,8 @@ def test_one_batch_is_not_taken_for_all_batches(nsai, monkeypatch, limit):
     monkeypatch.setitem(Trainer.__init__.__annotations__, "limit_val_batches", float | int | None)  # as imports can
     printed = nsai("fit", "--config=abduction/digits_sum", f"--trainer.limit_val_batches={limit}", "--print_config")
     assert f"limit_val_batches: {limit}\n" in printed.out
+
+
+def test_a_flag_replaces_a_templates_class_whose_module_does_not_exist(nsai):
+    knowledge = "nsai.abduction.tasks.Addition"
+    assert knowledge in nsai("fit", "--config=abduction/custom", "--model.knowledge", knowledge, "--print_config").out
