@@ -79,6 +79,15 @@ class Data(ShardedData, ABC):
         return data
 
 
+def split_file(path: Path | None, split: Split, kind: str) -> Path:
+    """Return the file that the user named for a split, or refuse with the flag that names this ``kind`` of file."""
+    remedy = f"Name the {kind} with --data.{split}."
+    if path is None:
+        raise UserError(remedy)
+    require(Path(path).is_file(), f"{path} does not exist. {remedy}")
+    return Path(path)
+
+
 def held_out(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:
     """Split ``count`` examples at random.
 

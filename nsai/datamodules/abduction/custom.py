@@ -13,7 +13,7 @@ from nsai.abduction.examples import ABSENT
 from nsai.abduction.inputs.manifest import Manifest
 from nsai.abduction.inputs.rows import examples_of
 from nsai.datamodules.abduction.base import AbductionData
-from nsai.datamodules.base import Split
+from nsai.datamodules.base import Split, split_file
 from nsai.datamodules.splits import Inputs, content_keys, held_out_apart, report_division, report_overlap
 from nsai.errors import UserError, require
 from nsai.io.image_files import range_of_files
@@ -143,10 +143,7 @@ class AbductionFiles(AbductionData):
         return examples_of(rows, manifest.symbols)
 
     def _file(self, split: Split) -> Path:
-        if (path := self.files[split]) is None:
-            raise UserError(f"Name the file of examples with --data.{split}.")
-        require(Path(path).is_file(), f"{path} does not exist. Name the file of examples with --data.{split}.")
-        return Path(path)
+        return split_file(self.files[split], split, "file of examples")
 
 
 def _hold_out(examples: Examples, share: float, seed: int) -> tuple[Examples, Examples]:

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from nsai.datamodules.base import Split
+from nsai.datamodules.base import Split, split_file
 from nsai.datamodules.logic.base import ProgramData
 from nsai.datamodules.splits import Inputs, content_keys, held_out_apart, report_division, report_overlap
-from nsai.errors import UserError, require
+from nsai.errors import require
 from nsai.io.image_files import range_of_files
 from nsai.io.pixel_range import EIGHT_BITS, PixelRange
 from nsai.logic.learning import Example, ProgramSpec
@@ -92,11 +92,9 @@ class ProgramFiles(ProgramData):
         )
 
     def _file(self, split: Split) -> ExampleFile:
-        if (path := self.files[split]) is None:
-            raise UserError(f"Name the file of examples with --data.{split}.")
-        require(Path(path).is_file(), f"{path} does not exist. Name the file of examples with --data.{split}.")
+        path = split_file(self.files[split], split, "file of examples")
         like = self._file("train") if self._spec is None and split != "train" else self._spec
-        return self.remembered(("file", split, self.program.text), lambda: self.example_file(Path(path), like))
+        return self.remembered(("file", split, self.program.text), lambda: self.example_file(path, like))
 
 
 def _input_keys(examples: Sequence[Example]) -> Inputs:

@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from nsai.datamodules.base import Split
+from nsai.datamodules.base import Split, split_file
 from nsai.datamodules.rules.base import RuleData
 from nsai.datamodules.rules.holding_out import held_out_rows, input_keys
 from nsai.datamodules.splits import report_overlap
-from nsai.errors import UserError, require
 from nsai.io.columns import Table
 from nsai.rules import RuleBase
 from nsai.rules.spec import RuleSpec
@@ -56,7 +55,5 @@ class RuleTables(RuleData):
         return val if split == "val" else train
 
     def _read(self, split: Split, rules: RuleBase) -> Table:
-        if (path := self.files[split]) is None:
-            raise UserError(f"Name the table with --data.{split}.")
-        require(Path(path).is_file(), f"{path} does not exist. Name the table with --data.{split}.")
-        return self.typed(self.open(Path(path), rules).whole(), rules, is_training=split == "train")
+        path = split_file(self.files[split], split, "table")
+        return self.typed(self.open(path, rules).whole(), rules, is_training=split == "train")
