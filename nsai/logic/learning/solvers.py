@@ -148,19 +148,16 @@ class Sampled(Solver):
         P(outcome | event, evidence) − P(outcome).
         """
         seed = int(torch.randint(2**31, ())) if wanted else 0
-        table = self._estimate(log_outcomes, self._events, [], seed).nan_to_num().log()
+        shares, accepted = self._estimate(log_outcomes, self._events, [], seed)
+        table = shares.nan_to_num().log()
         if not wanted:
             return table
         outcomes = list(self._program.outcomes)
-        probabilities = log_outcomes.detach().exp()
-        if self._evidence:
-            sampler = Sampler(self._program, self._events, self._evidence, self.samples, seed)
-            accepted = torch.from_numpy(sampler.estimate(probabilities.numpy(force=True)).accepted)
-            table = table + (accepted.to(table).view(-1, 1) / self.samples).log()
-        derivatives = -probabilities
+        table = table + (accepted[:, None] / self.samples).log()  # the probability of the evidence
+        derivatives = -log_outcomes.detach().exp()
         for column in set(wanted):
             rows = [row for row, own in enumerate(wanted) if own == column]
-            derivatives[rows] += self._estimate(log_outcomes[rows], outcomes, [self._events[column]], seed)
+            derivatives[rows] += self._estimate(log_outcomes[rows], outcomes, [self._events[column]], seed)[0]
         surrogate = (derivatives.nan_to_num() * log_outcomes.nan_to_num(neginf=0)).sum(dim=1, keepdim=True)
         return table + (surrogate - surrogate.detach())
 
@@ -168,10 +165,14 @@ class Sampled(Solver):
         """Leave every choice at its heaviest outcome."""
         return torch.zeros_like(log_weights)
 
-    def _estimate(self, log_outcomes: Tensor, roots: Sequence[int], given: Sequence[int], seed: int) -> Tensor:
+    def _estimate(
+        self, log_outcomes: Tensor, roots: Sequence[int], given: Sequence[int], seed: int
+    ) -> tuple[Tensor, Tensor]:
+        """Return each root's share of the worlds that agree with ``given`` and the evidence, and how many do."""
         sampler = Sampler(self._program, roots, [*given, *self._evidence], self.samples, seed)
         estimate = sampler.estimate(log_outcomes.detach().exp().numpy(force=True))
-        return torch.from_numpy(estimate.probabilities).float().to(log_outcomes.device)
+        shares, accepted = (torch.from_numpy(part).float() for part in (estimate.probabilities, estimate.accepted))
+        return shares.to(log_outcomes.device), accepted.to(log_outcomes.device)
 
     def standard_errors(self, log_outcomes: Tensor, columns: Sequence[int]) -> list[float]:
         """Return the standard error of the probability in one column of each row's table."""
